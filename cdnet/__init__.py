@@ -1,0 +1,3 @@
+"""Train crop-disease models with JAX and Flax."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,28 @@
+"""`cdnet train`"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from cdnet import config, devices, paths, process
+from cdnet.console import log
+from cdnet.workflows import train
+
+
+def run(arguments: argparse.Namespace) -> None:
+    address = (arguments.coordinator, arguments.processes, arguments.process_id)
+    if arguments.distributed or any(part is not None for part in address):
+        process.join_hosts(*address)  # Before a config file can touch a device.
+    process.tune()
+    if not devices.is_lead():
+        log.setLevel(logging.ERROR)
+    settings = config.load(arguments.config, arguments.overrides)
+    folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
+    test = train.run(settings, folder)["test"]
+    if devices.is_lead():
+        low, high = test["accuracy_interval"]
+        print(
+            f"Test accuracy {test['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) on "
+            f"{test['count']:,} photos" + (f": {test['note']}" if test["note"] else "")
+        )
+        print(f"Report: {folder / 'report.html'}")

@@ -1,0 +1,66 @@
+"""What the user sees while cdnet works: messages and progress."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("cdnet")
+
+SECONDS_BETWEEN_LINES = 15
+
+
+class Progress(tqdm):
+    """A bar on a terminal, and an occasional plain line anywhere else."""
+
+    def __init__(self, description: str, total: int, unit: str = "photos", initial: int = 0):
+        self.plain = not sys.stderr.isatty()
+        self.printed_at = time.monotonic()
+        bar = " " if self.plain else " |{bar}| "
+        super().__init__(
+            desc=description,
+            total=total,
+            initial=initial,
+            leave=False,
+            delay=1,
+            dynamic_ncols=not self.plain,
+            disable=not log.isEnabledFor(logging.INFO),
+            bar_format="{desc}:" + bar + "{n}/{total} " + unit + ", {remaining} left{postfix}",
+        )
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        if not self.plain:
+            return super().display(msg, pos)
+        if msg is None and time.monotonic() - self.printed_at >= SECONDS_BETWEEN_LINES:
+            self.printed_at = time.monotonic()
+            log.info("%s", self)
+        return False
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def show_messages() -> None:
+    """Print cdnet's messages, and only the errors of the libraries under it."""
+    log.handlers = [_AboveTheBar()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for library in ("absl", "huggingface_hub", "pooch", "matplotlib"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+
+
+def some(names: Sequence[str], most: float = 5) -> str:
+    """The first few of a list, for a message."""
+    shown = names[: int(min(most, len(names)))]
+    rest = len(names) - len(shown)
+    return ", ".join(f"'{name}'" for name in shown) + (f" and {rest:,} more" if rest else "")
+
+
+def every(names: Sequence[str]) -> str:
+    return some(names, math.inf)

@@ -1,0 +1,76 @@
+"""From uint8 pixels to model input, on the device."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
+
+# ImageNet's, on a scale of 0 to 1.
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+MAX_ASPECT = 4 / 3
+
+Images = Shaped[Array, "batch size size 3"]
+Affine = Float[Array, "batch 2 3"]
+
+
+def normalise(pixels: Images) -> Images:
+    """The one function from pixels, on a scale of 0 to 255, to what a network reads."""
+    return (pixels.astype(jnp.float32) / 255 - jnp.array(MEAN)) / jnp.array(STD)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Crop, zoom, rotation and flip, composed into one affine warp of each photo."""
+
+    crop: float
+    zoom: float
+    rotation: float
+    flip: bool
+
+    def __call__(self, pixels: Images, key: Array) -> Images:
+        return warp(pixels, self.sample(key, len(pixels)))
+
+    def sample(self, key: Array, batch: int) -> Affine:
+        area, aspect, down, across, zoom, angle, side = jax.random.uniform(
+            key, (7, batch), minval=-1, maxval=1
+        )
+        area = 1 - (1 - self.crop) * (area + 1) / 2
+        # No more stretch than lets the window fit, so that it keeps its area.
+        aspect = jnp.exp(aspect * jnp.minimum(math.log(MAX_ASPECT), -jnp.log(area)))
+        height, width = jnp.sqrt(area / aspect), jnp.sqrt(area * aspect)
+        angle = angle * math.radians(self.rotation)
+        cos, sin = jnp.stack([jnp.cos(angle), jnp.sin(angle)]) / (1 + self.zoom * zoom)
+        mirror = jnp.where(self.flip & (side < 0), -1, 1)
+        rows = [
+            [height * cos, height * sin * mirror, down * (1 - height)],
+            [-width * sin, width * cos * mirror, across * (1 - width)],
+        ]
+        return jnp.array(rows).transpose(2, 0, 1)
+
+
+def warp(pixels: Images, affine: Affine) -> Images:
+    """Bilinear sampling, reflected at the edges.
+
+    Each matrix takes an output pixel's (y, x, 1) to the (y, x) that it shows, each from -1 to 1.
+    """
+    batch, size, _, _ = pixels.shape
+    axis = (2 * jnp.arange(size) + 1) / size - 1
+    terms = affine[..., None, None]
+    source = terms[:, :, 0] * axis[:, None] + terms[:, :, 1] * axis + terms[:, :, 2]
+    reflected = 2 - jnp.abs((source + 1) % 4 - 2)
+    position = jnp.clip(reflected * size / 2 - 0.5, 0, size - 1)
+    corner = jnp.minimum(position.astype(jnp.int32), size - 2)
+    down, across = (position - corner).swapaxes(0, 1)[..., None]
+    first = (corner[:, 0] * size + corner[:, 1]).reshape(batch, -1, 1)
+    flat = pixels.reshape(batch, -1, 3)
+
+    def tap(offset: int) -> Images:
+        taken = jnp.take_along_axis(flat, first + offset, axis=1, mode="promise_in_bounds")
+        return taken.reshape(pixels.shape).astype(jnp.float32)
+
+    upper = tap(0) * (1 - across) + tap(1) * across
+    lower = tap(size) * (1 - across) + tap(size + 1) * across
+    return upper * (1 - down) + lower * down

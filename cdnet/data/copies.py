@@ -1,0 +1,99 @@
+"""Find the files that are copies of one photo: identical, resized, recompressed or flipped.
+
+Each photo has a sketch: 32×32 in grey, and its mean colour. Coarse shape proposes pairs, and fine
+detail decides, because leaves on a laboratory table share an outline but not their veins and spots.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+from PIL import Image
+from scipy import fft, sparse
+
+from cdnet.data.decode import Pixels
+
+SIDE = 32
+SKETCH_BYTES = SIDE * SIDE + 3
+COARSE = 8  # Cosine frequencies below this, along both axes, are the shape; the rest is detail.
+MIN_SHAPE_LIKENESS = 0.95
+MIN_DETAIL_LIKENESS = 0.8
+MAX_COLOUR_GAP = 24  # Levels of 255, in any channel's mean.
+CANDIDATES = 8  # For each photo. Longer runs of copies still join up through their neighbours.
+BLOCK = 512
+
+Sketch = UInt8[np.ndarray, " byte"]
+Pairs = Int[np.ndarray, "pair 2"]
+
+# A flip changes only the signs of the odd frequencies along its axis.
+_SIGNS = (np.ones(SIDE, np.float32), (-1.0) ** np.arange(SIDE, dtype=np.float32))
+_FLIPS = np.stack([np.outer(down, across).ravel() for down in _SIGNS for across in _SIGNS], -1)
+
+
+def sketch(pixels: Pixels) -> Sketch:
+    small = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    return np.frombuffer(small.convert("L").tobytes() + small.reduce(SIDE).tobytes(), np.uint8)
+
+
+def find(digests: Sequence[str], sketches: Sequence[Sketch]) -> list[list[int]]:
+    """The groups of two or more copies, as positions in the arguments."""
+    _, distinct, file_of = np.unique(digests, return_index=True, return_inverse=True)
+    identical = np.stack([np.arange(len(digests)), distinct[file_of]], -1)
+    near = [distinct[pairs] for pairs in _near_pairs(np.stack([sketches[i] for i in distinct]))]
+    return [
+        group
+        for group in connected(len(digests), np.concatenate([identical, *near]))
+        if len(group) > 1
+    ]
+
+
+def connected(count: int, pairs: Pairs | Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The positions below `count`, in the groups that the pairs join them into."""
+    ends = np.array(pairs, int).reshape(-1, 2).T
+    graph = sparse.coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(count, count))
+    groups: dict[int, list[int]] = {}
+    for position, group in enumerate(sparse.csgraph.connected_components(graph, directed=False)[1]):
+        groups.setdefault(group, []).append(position)
+    return list(groups.values())
+
+
+def _near_pairs(sketches: UInt8[np.ndarray, "photo byte"]) -> Iterator[Pairs]:
+    blocks = range(0, len(sketches), BLOCK)
+    shapes = np.concatenate([_shape(sketches[start : start + BLOCK]) for start in blocks])
+    colours = sketches[:, -3:].astype(np.int16)
+    for start in blocks:
+        likeness = shapes[start : start + BLOCK] @ shapes[: start + BLOCK].T
+        likeness[:, start:] = np.tril(likeness[:, start:], -1)  # Each photo looks at earlier ones.
+        found = []
+        for row in np.flatnonzero(likeness.max(1) >= MIN_SHAPE_LIKENESS):
+            alike = np.flatnonzero(likeness[row] >= MIN_SHAPE_LIKENESS)
+            alike = alike[np.abs(colours[alike] - colours[start + row]).max(1) <= MAX_COLOUR_GAP]
+            nearest = alike[np.argsort(-likeness[row, alike], kind="stable")[:CANDIDATES]]
+            found += [(start + row, other) for other in nearest]
+        if found:
+            pairs = np.array(found)
+            products = _detail(sketches[pairs[:, 0]]) * _detail(sketches[pairs[:, 1]])
+            yield pairs[(products @ _FLIPS).max(1) >= MIN_DETAIL_LIKENESS]
+
+
+def _spectrum(sketches: np.ndarray) -> Float[np.ndarray, "photo down across"]:
+    """Cosine coefficients, weighted by frequency so that the lowest do not drown the rest."""
+    grey = sketches[:, :-3].reshape(-1, SIDE, SIDE).astype(np.float32)
+    frequency = np.hypot(*np.indices((SIDE, SIDE), np.float32))
+    return fft.dctn(grey, axes=(1, 2), norm="ortho") * frequency
+
+
+def _shape(sketches: np.ndarray) -> Float[np.ndarray, "photo feature"]:
+    return _unit(np.abs(_spectrum(sketches)[:, :COARSE, :COARSE]))
+
+
+def _detail(sketches: np.ndarray) -> Float[np.ndarray, "photo feature"]:
+    spectrum = _spectrum(sketches)
+    spectrum[:, :COARSE, :COARSE] = 0
+    return _unit(spectrum)
+
+
+def _unit(spectrum: np.ndarray) -> np.ndarray:
+    """Unit vectors; a blank photo gives a short one, and so is like no other."""
+    flat = spectrum.reshape(len(spectrum), -1)
+    return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1)

@@ -1,0 +1,127 @@
+"""Fetch a data set's archive, and unpack it under names that every system accepts."""
+
+import dataclasses
+import json
+import posixpath
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import pathvalidate
+from upath import UPath
+
+from cdnet import paths
+from cdnet.console import Progress, log
+from cdnet.data.listing import composed
+from cdnet.errors import UserError
+
+MAX_UNPACKED_BYTES = 50 * 10**9
+MAX_NAME_BYTES = 120  # Leaves room for the folders within Windows' 260.
+TIMEOUT_SECONDS = 60
+BY_HAND = "Try again, or fetch and unpack it yourself and pass --config.data.path=FOLDER."
+
+
+def fill_once(folder: UPath, fill: Callable[[UPath], None]) -> UPath:
+    """A folder that `fill` has written to its end, now or earlier."""
+    done = folder / ".complete"
+    if not done.exists():
+        with paths.one_writer(folder):
+            if not done.exists():
+                try:
+                    _remove(folder)
+                    fill(folder)
+                    paths.write_whole(done, "")
+                except BaseException:
+                    _remove(folder)
+                    raise
+    return folder
+
+
+def _remove(folder: UPath) -> None:
+    if folder.exists():
+        folder.fs.rm(folder.path, recursive=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    archive: str
+    members: str  # A pattern for the members to keep, whose one group is the path to give each.
+    json_files: tuple[str, ...] = ()
+
+    def fetch(self, folder: UPath) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Beside its destination, because a system's temporary folder may be too small.
+        with tempfile.TemporaryDirectory(dir=folder.path if paths.is_local(folder) else None) as at:
+            try:
+                for url in self.json_files:
+                    content = _retrieve(url, at).read_bytes()
+                    json.loads(content)
+                    paths.write_whole(folder / posixpath.basename(url), content)
+                url = self.archive
+                with zipfile.ZipFile(_retrieve(url, at)) as archive:
+                    self._unpack(archive, folder)
+            except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+                raise UserError(
+                    f"{url} sent something other than the data, such as a web page or a damaged "
+                    f"file ({error}). {BY_HAND}"
+                ) from error
+
+    def _unpack(self, archive: zipfile.ZipFile, folder: UPath) -> None:
+        wanted = [
+            (member, match[1])
+            for member in sorted(archive.infolist(), key=lambda member: member.filename)
+            if not member.is_dir()
+            and not member.filename.startswith("__MACOSX/")
+            and (match := re.fullmatch(self.members, member.filename))
+        ]
+        if not wanted:
+            raise ValueError("the archive has none of the expected folders")
+        if sum(member.file_size for member, _ in wanted) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES // 10**9} GB")
+        taken: set[str] = set()
+        with Progress("Unpacking", len(wanted)) as progress:
+            for member, name in wanted:
+                target = folder / _portable(name, taken)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as packed, target.open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+                progress.update()
+
+
+def _retrieve(url: str, folder: str) -> Path:
+    import pooch  # Slow to import.
+    import requests
+
+    log.info("Downloading %s", url)
+    try:
+        with Progress("Downloading", 0, "bytes") as progress:
+            downloader = pooch.HTTPDownloader(
+                progressbar=progress, timeout=TIMEOUT_SECONDS, chunk_size=2**16
+            )
+            return Path(pooch.retrieve(url, None, path=folder, downloader=downloader))
+    except requests.HTTPError as error:
+        answer = f"{error.response.status_code} {error.response.reason}"
+        raise UserError(f"{url} answered {answer}. {BY_HAND}") from error
+    except requests.RequestException as error:
+        raise UserError(f"The connection to {url} failed or was cut: {error}\n{BY_HAND}") from error
+
+
+def _portable(name: str, taken: set[str]) -> str:
+    """A path inside the folder that differs from the others even where case is ignored."""
+    path, suffix = posixpath.splitext(composed(name))
+    parts = [_plain(part) or "_" for part in path.split("/")]
+    path, suffix = "/".join(parts), suffix and "." + _plain(suffix)[:10]
+    unique, number = path + suffix, 1
+    while unique.casefold() in taken:
+        number += 1
+        unique = f"{path}~{number}{suffix}"
+    taken.add(unique.casefold())
+    return unique
+
+
+def _plain(part: str) -> str:
+    return pathvalidate.sanitize_filename(part.strip("."), "_", max_len=MAX_NAME_BYTES)

@@ -1,0 +1,76 @@
+"""What is wrong with a set of photos, as far as names, labels and copies show it."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from cdnet.console import some
+from cdnet.data.listing import Photo
+
+IMBALANCE_WORTH_SAYING = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    counts: dict[str, dict[str, int]]  # By split ("all" where there is none), then by class.
+    unreadable: dict[str, str]
+    unlabelled: list[str]
+    duplicates: list[list[str]]
+    across_splits: list[list[str]]
+    label_conflicts: list[list[str]]
+    groups_across_splits: list[str]
+    missing_classes: dict[str, list[str]]
+    imbalance: float  # The largest class over the smallest.
+
+    @classmethod
+    def of(
+        cls,
+        photos: Sequence[Photo],
+        copies: list[list[str]],
+        unreadable: dict[str, str],
+        unlabelled: list[str],
+    ) -> "Findings":
+        by_name = {photo.name: photo for photo in photos}
+        totals = collections.Counter(photo.label for photo in photos)
+        tally = collections.Counter((photo.split, photo.label) for photo in photos)
+        given = {split for split, _ in tally}
+        counts = {
+            split or "all": {label: tally[split, label] for label in sorted(totals)}
+            for split in ("", "train", "val", "test")
+            if split in given
+        }
+        sides = collections.Counter(g for g, _ in {(p.group, p.split) for p in photos if p.group})
+        absent = {split: [c for c, n in row.items() if not n] for split, row in counts.items()}
+        return cls(
+            counts=counts,
+            unreadable=unreadable,
+            unlabelled=unlabelled,
+            duplicates=copies,
+            across_splits=[g for g in copies if len({by_name[n].split for n in g}) > 1],
+            label_conflicts=[g for g in copies if len({by_name[n].label for n in g}) > 1],
+            groups_across_splits=sorted(group for group, count in sides.items() if count > 1),
+            missing_classes={split: labels for split, labels in absent.items() if labels},
+            imbalance=max(totals.values(), default=1) / min(totals.values(), default=1),
+        )
+
+    def lines(self) -> Iterator[str]:
+        """One sentence for each kind of problem that was found."""
+        if self.unreadable:
+            reasons = [f"{name}: {reason}" for name, reason in self.unreadable.items()]
+            yield f"Unreadable photos, skipped: {len(reasons):,} ({some(reasons, 10)})."
+        if self.unlabelled:
+            loose = self.unlabelled
+            yield f"Photos with no class, skipped: {len(loose):,} ({some(loose)})."
+        if self.duplicates:
+            yield (
+                f"Photos that have copies: {len(self.duplicates):,}; "
+                f"across splits: {len(self.across_splits):,}; "
+                f"under different labels: {len(self.label_conflicts):,}."
+            )
+        if self.groups_across_splits:
+            yield f"Groups that lie in more than one split: {some(self.groups_across_splits)}."
+        for split, labels in self.missing_classes.items():
+            cost = " Their photos in other splits count as errors." if split == "train" else ""
+            yield f"Classes with no {split} photo: {some(labels, 10)}.{cost}"
+        if self.imbalance >= IMBALANCE_WORTH_SAYING:
+            yield f"The largest class has {self.imbalance:.0f} times the photos of the smallest."

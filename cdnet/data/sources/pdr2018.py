@@ -1,0 +1,58 @@
+"""PDR2018 (AI Challenger 2018): two annotation files, each beside an `images/` folder."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from cdnet import paths
+from cdnet.data.listing import Folder, Listing, Photo
+from cdnet.errors import UserError
+
+ANNOTATIONS = re.compile(r"(.*/)?AgriculturalDisease_(train|validation)_annotations\.json")
+
+# In the order of the contest's ids. A disease takes two ids, general and serious, unless ungraded.
+CONDITIONS = {
+    "Apple": ("healthy", "scab", "frogeye spot", "cedar rust"),
+    "Cherry": ("healthy", "powdery mildew"),
+    "Corn": ("healthy", "gray leaf spot", "rust", "Curvularia leaf spot", "dwarf mosaic virus"),
+    "Grape": ("healthy", "black rot", "black measles", "leaf blight"),
+    "Citrus": ("healthy", "greening"),
+    "Peach": ("healthy", "bacterial spot"),
+    "Pepper": ("healthy", "scab"),
+    "Potato": ("healthy", "early blight", "late blight"),
+    "Strawberry": ("healthy", "scorch"),
+    "Tomato": (
+        *("healthy", "powdery mildew", "bacterial spot", "early blight", "late blight"),
+        *("leaf mold", "target spot", "Septoria leaf spot", "spider mite damage"),
+        *("yellow leaf curl virus", "mosaic virus"),
+    ),
+}
+UNGRADED = {"healthy", "frogeye spot", "dwarf mosaic virus", "mosaic virus"}
+CLASSES = dict(
+    enumerate(
+        (f"{species} {condition}" + (f", {grade}" if grade else ""), grade)
+        for species, conditions in CONDITIONS.items()
+        for condition in conditions
+        for grade in ([""] if condition in UNGRADED else ["general", "serious"])
+    )
+)
+# Tomato bacterial spot has three photos in all; the contest and the paper both drop it.
+DROPPED = (44, 45)
+
+
+def read(folder: Folder, names: Sequence[str]) -> Listing | None:
+    photos = []
+    for match in filter(None, map(ANNOTATIONS.fullmatch, names)):
+        split = "train" if match[2] == "train" else "test"
+        try:
+            for row in paths.read_json(folder.root / match[0]):
+                if row["disease_class"] not in DROPPED:
+                    label, grade = CLASSES[row["disease_class"]]
+                    name = posixpath.join(match[1] or "", "images", row["image_id"])
+                    photos.append(Photo(name, label, split, severity=grade))
+        except (KeyError, TypeError) as error:
+            raise UserError(
+                f"{folder.root / match[0]} must list rows with an image_id and a disease_class "
+                f"from 0 to 60 ({error!r})."
+            ) from error
+    return Listing(folder, photos) if photos else None

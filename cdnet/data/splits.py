@@ -1,0 +1,76 @@
+"""Carve held-out photos: stratified, seeded, and never through a group."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+from cdnet.data.copies import connected
+from cdnet.data.listing import Photo, composed
+from cdnet.errors import UserError
+
+
+def assign(
+    photos: Sequence[Photo],
+    copies: Sequence[Sequence[str]],
+    test_fraction: float,
+    val_fraction: float,
+    seed: int,
+) -> list[Photo]:
+    """Give every photo its split. The data's own stay, but a val with no test becomes test."""
+    given = {photo.split for photo in photos}
+    if not given & {"", "train"}:
+        raise UserError(f"The data has only {' and '.join(sorted(given))} photos, and no train.")
+    renamed = {"": "train", "val": "val" if "test" in given else "test"}
+    split = {photo.name: renamed.get(photo.split, photo.split) for photo in photos}
+    groups = _groups(photos, copies)
+    for name, fraction in (("test", test_fraction), ("val", val_fraction)):
+        if fraction and name not in split.values():
+            training = [[p for p in group if split[p.name] == "train"] for group in groups]
+            held = _carve([group for group in training if group], fraction, f"{seed} {name}")
+            if not held:
+                raise UserError(
+                    f"No photos can be held out as {name} without leaving a class untrained. Each "
+                    "class needs several photos that are not copies, and not all in one group."
+                    + (" Or set data.val_fraction=0." if name == "val" else "")
+                )
+            split |= dict.fromkeys((photo.name for photo in held), name)
+    return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
+
+
+def _groups(photos: Sequence[Photo], copies: Sequence[Sequence[str]]) -> list[list[Photo]]:
+    position = {photo.name: index for index, photo in enumerate(photos)}
+    member = {photo.group: index for index, photo in enumerate(photos)}
+    pairs = [(index, member[photo.group]) for index, photo in enumerate(photos) if photo.group]
+    pairs += [(position[names[0]], position[name]) for names in copies for name in names[1:]]
+    return [[photos[index] for index in group] for group in connected(len(photos), pairs)]
+
+
+def _carve(groups: list[list[Photo]], fraction: float, salt: str) -> list[Photo]:
+    """Go through the groups in the order of a hash, taking each that brings the counts nearer.
+
+    A hash, unlike a library's shuffle, is the same on every machine and in every version.
+    """
+
+    def rank(group: list[Photo]) -> bytes:
+        first = min(composed(photo.name) for photo in group)
+        return hashlib.sha256(f"{salt} {first}".encode(errors="backslashreplace")).digest()
+
+    left = collections.Counter(photo.label for group in groups for photo in group)
+    lacking = {label: max(fraction * count, 1) for label, count in left.items()}
+    held, passed = [], []
+    for group in sorted(groups, key=rank):
+        counts = collections.Counter(photo.label for photo in group)
+        if any(count >= left[label] for label, count in counts.items()):
+            continue
+        # The change in the squared distance between the held counts and their targets.
+        change = sum(count * (count - 2 * lacking[label]) for label, count in counts.items())
+        if change < 0:
+            held += group
+            left.subtract(counts)
+            for label, count in counts.items():
+                lacking[label] -= count
+        else:
+            passed.append((change, group))
+    # Where every group is too large, the nearest one is better than no held-out set.
+    return held or min(passed, key=lambda entry: entry[0], default=(0, []))[1]

@@ -1,0 +1,67 @@
+"""The devices of every host, as one data-parallel mesh."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from cdnet.errors import UserError
+
+
+class Devices:
+    def __init__(self) -> None:
+        # By host, so that a host's rows of a batch are consecutive.
+        ordered = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+        self.mesh = Mesh(np.array(ordered), ("batch",))
+        self.by_rows = NamedSharding(self.mesh, PartitionSpec("batch"))
+        self.everywhere = NamedSharding(self.mesh, PartitionSpec())
+        on_cpu = jax.default_backend() == "cpu"
+        self.compiler_options = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
+
+    def __str__(self) -> str:
+        hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+        return f"{self.mesh.size} × {jax.devices()[0].device_kind}{hosts}"
+
+    def check_batch(self, batch_size: int, parts: int) -> None:
+        if batch_size % (multiple := self.mesh.size * parts):
+            raise UserError(
+                f"train.batch_size ({batch_size}) cannot be shared evenly among {self}"
+                f"{f' in {parts} parts' if parts > 1 else ''}. Use a multiple of {multiple}."
+            )
+
+    def share(self, batch_size: int) -> slice:
+        """This host's rows of a batch."""
+        before = sum(device.process_index < jax.process_index() for device in jax.devices())
+        rows = batch_size // self.mesh.size
+        return slice(before * rows, (before + jax.local_device_count()) * rows)
+
+    def spread(self, share: np.ndarray) -> jax.Array:
+        """The whole batch, from each host's share of it."""
+        rows = len(share) // jax.local_device_count() * self.mesh.size
+        return jax.make_array_from_process_local_data(self.by_rows, share, (rows, *share.shape[1:]))
+
+    def replicate(self, tree: Any) -> Any:
+        """Arrays that every host holds alike, on every device."""
+        return jax.tree.map(
+            lambda leaf: jax.make_array_from_process_local_data(
+                self.everywhere, np.asarray(leaf), np.shape(leaf)
+            ),
+            tree,
+        )
+
+    def memory(self) -> int:
+        """An accelerator's bytes, or 0 on a CPU."""
+        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
+def is_lead() -> bool:
+    """Whether this is the one host that writes logs and results."""
+    return jax.process_index() == 0
+
+
+def meet(reason: str) -> None:
+    """Wait until every host is here."""
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(reason)

@@ -1,0 +1,95 @@
+"""Parse the command line and dispatch. Nothing heavy is imported before a command runs."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from cdnet import __version__
+from cdnet.errors import Stopped, UserError
+
+OVERRIDE = "--config."
+COMMANDS = {
+    "train": "Prepare the data, train, score and write the run folder. Run again, it resumes.",
+    "prepare": "Only download and cache, ahead of a cluster job.",
+    "audit": "Find what is wrong with a data set.",
+}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cdnet", description="Train crop-disease models. With no command word, cdnet trains."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    words = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    command = {
+        name: words.add_parser(name, help=job, description=job, allow_abbrev=False)
+        for name, job in COMMANDS.items()
+    }
+    for name in ("train", "prepare"):
+        command[name].add_argument(
+            "--config", required=True, help="a config file, or a shipped one such as plantdoc"
+        )
+        command[
+            name
+        ].epilog = "Change any setting with --config.KEY=VALUE, e.g. --config.data.path=DIR."
+    command["train"].add_argument("--workdir", help="the run folder (default: runs/<config name>)")
+    hosts = command["train"].add_argument_group("several hosts")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="join the Slurm, TPU or Kubernetes job found"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or join at process 0's address")
+    hosts.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="with --coordinator: this one")
+    command["audit"].add_argument("data", metavar="DATA", help="a folder, a CSV or tfds:NAME")
+    command["audit"].add_argument("--out", default="audit", help="where to write (default: audit)")
+    return parser
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    flags, overrides, rest = [], {}, list(words)
+    while rest:
+        word = rest.pop(0)
+        if word.startswith(OVERRIDE):
+            key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+            if not equals:
+                value = rest.pop(0) if rest and not rest[0].startswith("--") else "True"
+            overrides[key] = value
+        else:
+            flags.append(word)
+    if flags and flags[0].startswith("--") and flags[0] not in ("--help", "--version"):
+        flags.insert(0, "train")
+    parser = make_parser()
+    arguments = parser.parse_args(
+        flags or ["--help"] * (not overrides), argparse.Namespace(overrides=overrides)
+    )
+    if overrides and "config" not in arguments:
+        parser.error(f"{arguments.command} takes no {OVERRIDE}KEY settings")
+    return arguments
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if words is None else words)
+    from cdnet import console, process
+
+    console.show_messages()
+    try:
+        importlib.import_module(f"cdnet.commands.{arguments.command}").run(arguments)
+    except Stopped as stop:
+        console.log.warning("%s", stop)
+        return stop.exit_code
+    except KeyboardInterrupt:
+        return process.fail("interrupted", 130)
+    except UserError as error:
+        return process.fail(str(error), 2)
+    except OSError as error:
+        return process.fail(
+            f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) can be written and "
+            "have room, and that the data can be read.",
+            2,
+        )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

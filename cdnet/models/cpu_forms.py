@@ -1,0 +1,156 @@
+"""Convolution and max-pooling, rearranged for XLA's CPU backend.
+
+That backend runs matrix products near the machine's limit, and kernel gradients, grouped
+convolutions and the max-pool gradient several times below it. Each function here computes what its
+plain form in `layers.py` does. All pad by half the window, as PyTorch's backbones do.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+Maps = Float[Array, "batch height width channel"]
+Kernel = Float[Array, "window window input output"]
+
+
+def plain_convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
+    """XLA's own convolution. A kernel with one input channel is depthwise."""
+    padding = kernel.shape[0] // 2
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[-1] // kernel.shape[2],
+    )
+
+
+def convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
+    """The fastest measured form for this kernel's shape."""
+    window, _, inputs, _ = kernel.shape
+    if inputs != x.shape[-1]:
+        return _depthwise(x, kernel, stride)
+    if window == 1:
+        return _product(x[:, ::stride, ::stride], kernel[0, 0])
+    if stride == 1:
+        return _unstrided(x, kernel)
+    return plain_convolution(x, kernel, stride)
+
+
+def _product(x: Maps, matrix: Float[Array, "channel output"]) -> Maps:
+    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
+
+
+def _sum(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _taps(x: Maps, window: int, stride: int = 1, fill: float = 0.0) -> list[Maps]:
+    """What each cell of a sliding window sees, in raster order."""
+    _, height, width, channels = x.shape
+    half = window // 2
+    padded = lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), *[(half, half, 0)] * 2, (0, 0, 0)])
+    return [
+        lax.slice(
+            padded,
+            (0, row, column, 0),
+            (len(x), row + height, column + width, channels),
+            (1, stride, stride, 1),
+        )
+        for row, column in itertools.product(range(window), repeat=2)
+    ]
+
+
+@jax.custom_vjp
+def _unstrided(x: Maps, kernel: Kernel) -> Maps:
+    window, _, inputs, outputs = kernel.shape
+    if inputs <= outputs:
+        return plain_convolution(x, kernel, 1)
+    # A narrowing kernel: one product for all the window's cells, then shifted sums of its columns.
+    # Shifts run along the flattened pixels, and a mask drops what wraps around an edge; padding
+    # the product in two dimensions would cost more than the sums themselves.
+    batch, height, width, _ = x.shape
+    half = window // 2
+    margin = half * (width + 1)
+    rows = jnp.pad(x.reshape(-1, inputs), ((margin, margin), (0, 0)))
+    cells = rows @ kernel.transpose(2, 0, 1, 3).reshape(inputs, -1)
+    inside = np.pad(np.ones((height, width, 1), bool), ((half, half), (half, half), (0, 0)))
+    terms = []
+    for cell, (row, column) in enumerate(itertools.product(range(window), repeat=2)):
+        start = row * width + column
+        term = lax.slice(
+            cells, (start, cell * outputs), (start + batch * height * width, (cell + 1) * outputs)
+        )
+        mask = inside[row : row + height, column : column + width]
+        terms.append(jnp.where(mask, term.reshape(batch, height, width, outputs), 0))
+    return _sum(terms)
+
+
+def _unstrided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps, Kernel]:
+    """Both gradients are products with the same patches of the incoming gradient."""
+    x, kernel = saved
+    window, _, inputs, outputs = kernel.shape
+    patches = jnp.concatenate(_taps(gradient, window)[::-1], axis=-1)
+    by_kernel = x.reshape(-1, inputs).T @ patches.reshape(-1, patches.shape[-1])
+    return (
+        _product(patches, kernel.transpose(0, 1, 3, 2).reshape(-1, inputs)),
+        by_kernel.reshape(inputs, window, window, outputs).transpose(1, 2, 0, 3),
+    )
+
+
+_unstrided.defvjp(lambda x, kernel: (_unstrided(x, kernel), (x, kernel)), _unstrided_backward)
+
+
+def _depthwise(x: Maps, kernel: Kernel, stride: int) -> Maps:
+    weights = kernel.reshape(-1, kernel.shape[-1])
+    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, len(kernel), stride)))
+
+
+@jax.custom_vjp
+def max_pool(x: Maps) -> Maps:
+    """The 3×3 max-pool at stride 2."""
+    return functools.reduce(jnp.maximum, _taps(x, 3, 2, -jnp.inf))
+
+
+def _max_pool_forward(x: Maps) -> tuple[Maps, tuple[Array, Array]]:
+    pooled = max_pool(x)
+    winner = jnp.zeros(pooled.shape, jnp.int8)
+    for cell, tap in reversed(list(enumerate(_taps(x, 3, 2, -jnp.inf)))):
+        winner = jnp.where(tap == pooled, cell, winner)
+    return pooled, (winner, x[..., :0])
+
+
+def _max_pool_backward(saved: tuple[Array, Array], gradient: Maps) -> tuple[Maps]:
+    """Each pixel collects from the one, two or four windows that hold it and that it won."""
+    winner, like = saved
+    batch, height, width, channels = gradient.shape
+    winner, gradient = (jnp.pad(a, ((0, 0), (0, 1), (0, 1), (0, 0))) for a in (winner, gradient))
+    # On each axis, an even pixel is its window's middle; an odd one ends it and starts the next.
+    windows = ([(0, 1)], [(0, 2), (1, 0)])
+
+    def collect(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Maps:
+        return _sum(
+            jnp.where(winner == 3 * row + column, gradient, 0)[
+                :, down : down + height, right : right + width
+            ]
+            for (down, row), (right, column) in itertools.product(rows, columns)
+        )
+
+    phases = jnp.stack(
+        [jnp.concatenate([collect(rows, columns) for columns in windows], -1) for rows in windows],
+        2,
+    )
+    return (
+        phases.reshape(batch, 2 * height, 2 * width, channels)[:, : like.shape[1], : like.shape[2]],
+    )
+
+
+max_pool.defvjp(_max_pool_forward, _max_pool_backward)

@@ -1,0 +1,93 @@
+"""The layers that the convolutional backbones share."""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from cdnet.models import cpu_forms
+from cdnet.models.cpu_forms import Maps
+
+# Flax's 0.99 leaves stale statistics after a short fine-tune.
+BATCH_NORM_MOMENTUM = 0.9
+BATCH_NORM_EPSILON = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Numerics:
+    """How a network computes. It never changes what is computed, or the float32 parameters."""
+
+    dtype: DTypeLike = jnp.float32
+    cpu_forms: bool = False
+
+    @classmethod
+    def for_backend(cls) -> "Numerics":
+        """The one place that picks precision and layer forms for the device."""
+        if jax.default_backend() == "cpu":
+            return cls(jnp.float32, cpu_forms=True)
+        return cls(jnp.bfloat16, cpu_forms=False)
+
+
+class Conv(nn.Module):
+    """A convolution without bias, padded by half its window."""
+
+    features: int
+    window: int
+    numerics: Numerics
+    stride: int = 1
+    depthwise: bool = False
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        shape = (self.window, self.window, 1 if self.depthwise else x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        form = cpu_forms.convolution if self.numerics.cpu_forms else cpu_forms.plain_convolution
+        return form(x.astype(self.numerics.dtype), kernel.astype(self.numerics.dtype), self.stride)
+
+
+class Moments(NamedTuple):
+    """Each channel's statistics over the batch and the pixels."""
+
+    mean: Float[Array, " channel"]
+    variance: Float[Array, " channel"]
+
+    @classmethod
+    def of(cls, x: Maps) -> "Moments":
+        rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+        mean = rows.mean(0)
+        return cls(mean, jnp.maximum(jnp.square(rows).mean(0) - jnp.square(mean), 0.0))
+
+
+class BatchNorm(nn.Module):
+    """Batch norm as one multiply-add, which can be handed statistics that are already known."""
+
+    train: bool
+
+    @nn.compact
+    def __call__(self, x: Maps, moments: Moments | None = None) -> Maps:
+        shape = x.shape[-1:]
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        if self.train:
+            mean, variance = moments or Moments.of(x)
+            running_mean.value += (1 - BATCH_NORM_MOMENTUM) * (mean - running_mean.value)
+            running_variance.value += (1 - BATCH_NORM_MOMENTUM) * (
+                variance - running_variance.value
+            )
+        else:
+            mean, variance = running_mean.value, running_variance.value
+        scale = scale * jax.lax.rsqrt(variance + BATCH_NORM_EPSILON)
+        return (x * scale + (bias - mean * scale)).astype(x.dtype)
+
+
+def max_pool(x: Maps, numerics: Numerics) -> Maps:
+    """The stems' 3×3 max-pool at stride 2."""
+    if numerics.cpu_forms:
+        return cpu_forms.max_pool(x)
+    return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])

@@ -1,0 +1,115 @@
+"""The multi-granularity attention head (Zuo et al., doi 10.3390/agriculture12091499).
+
+The paper upsamples the backbone's map to 28×28, cuts it into 16 blocks, and applies self-attention
+(equations 1 to 5) within each block, then among the blocks, then an LSTM (equations 6 to 11).
+
+Upsampling is a constant matrix whose rows sum to one, so it commutes with every 1×1 convolution, as
+does the mean over a block. The same function is computed here without forming the 28×28 map.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cdnet.models.layers import Maps
+
+CHANNELS = 512
+LSTM_WIDTH = 256
+BLOCKS_PER_SIDE = 4
+PIXELS_PER_SIDE = 7
+
+Cells = Float[Array, "batch cell channel"]
+Blocks = Float[Array, "batch block channel"]
+Interpolation = Float[np.ndarray, "block pixel cell"]
+
+
+def block_interpolation(height: int, width: int) -> Interpolation:
+    """The bilinear weights, with half-pixel centres, that make each block from the map's cells."""
+
+    def along(cells: int) -> np.ndarray:
+        pixels = BLOCKS_PER_SIDE * PIXELS_PER_SIDE
+        centres = np.clip((np.arange(pixels) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
+        weights = np.maximum(1 - np.abs(centres[:, None] - np.arange(cells)), 0)
+        return weights.reshape(BLOCKS_PER_SIDE, PIXELS_PER_SIDE, cells)
+
+    weights = np.einsum("apy,bqx->abpqyx", along(height), along(width))
+    return weights.reshape(BLOCKS_PER_SIDE**2, PIXELS_PER_SIDE**2, -1).astype(np.float32)
+
+
+class FeatureSelfAttention(nn.Module):
+    """Equations 1 to 5, with one set of parameters for both granularities."""
+
+    def setup(self) -> None:
+        self.phi = nn.Dense(CHANNELS // 2)
+        self.theta = nn.Dense(CHANNELS // 2)
+        self.gamma = nn.Dense(CHANNELS)
+        self.output = nn.Dense(CHANNELS)
+
+    def scores(self, x: Cells) -> Float[Array, "batch cell cell"]:
+        return jnp.einsum("bic,bjc->bij", self.phi(x), self.theta(x)) * (CHANNELS // 2) ** -0.5
+
+    def project(self, attended: Blocks, shortcut: Blocks) -> Blocks:
+        return self.output(jnp.concatenate([self.gamma(attended), shortcut], axis=-1))
+
+    def within_blocks(self, cells: Cells, weights: Interpolation, means: Blocks) -> Blocks:
+        """P-FSA, and the mean over each block."""
+        scores = jnp.einsum("bij,rpi->rbpj", self.scores(cells), weights)
+        scores = jnp.einsum("rbpj,rqj->rbpq", scores, weights)
+        cell_shares = jnp.einsum("rbq,rqj->brj", nn.softmax(scores).mean(2), weights)
+        return self.project(cell_shares @ cells, means)
+
+    def among_blocks(self, blocks: Blocks) -> Blocks:
+        """B-FSA."""
+        return self.project(nn.softmax(self.scores(blocks)) @ blocks, blocks)
+
+
+class SequentialSpatialReasoning(nn.Module):
+    """Equations 6 to 11: an LSTM over the blocks in raster order."""
+
+    @nn.compact
+    def __call__(self, blocks: Blocks) -> Float[Array, "batch block state"]:
+        def open_forget_gate(key: Array, shape: tuple[int], dtype: jnp.dtype) -> Array:
+            return jnp.zeros(shape, dtype).at[:LSTM_WIDTH].set(1)
+
+        inputs = nn.Dense(4 * LSTM_WIDTH, bias_init=open_forget_gate, name="input")(blocks)
+        recurrent = self.param(
+            "recurrent", nn.initializers.lecun_normal(), (LSTM_WIDTH, 4 * LSTM_WIDTH)
+        )
+
+        def step(carry: tuple[Array, Array], gates: Array) -> tuple[tuple[Array, Array], Array]:
+            state, memory = carry
+            forget, admit, candidate, emit = jnp.split(gates + state @ recurrent, 4, axis=-1)
+            memory = nn.sigmoid(forget) * memory + nn.sigmoid(admit) * jnp.tanh(candidate)
+            state = nn.sigmoid(emit) * jnp.tanh(memory)
+            return (state, memory), state
+
+        zeros = jnp.zeros((len(blocks), LSTM_WIDTH), inputs.dtype)
+        return jax.lax.scan(step, (zeros, zeros), inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+
+class MFAHead(nn.Module):
+    """From the backbone's coarsest map to the features that the classifier reads."""
+
+    p_fsa: bool
+    b_fsa: bool
+    ssr: bool
+
+    @nn.compact
+    def __call__(self, maps: Maps) -> Float[Array, "batch feature"]:
+        batch, height, width, _ = maps.shape
+        cells = maps.reshape(batch, height * width, -1).astype(jnp.float32)
+        if not (self.p_fsa or self.b_fsa or self.ssr):
+            return cells.mean(1)
+        cells = nn.Dense(CHANNELS, name="reduce")(cells)
+        weights = block_interpolation(height, width)
+        blocks = jnp.einsum("rj,bjc->brc", weights.mean(1), cells)
+        attention = FeatureSelfAttention(name="attention")
+        if self.p_fsa:
+            blocks = attention.within_blocks(cells, weights, blocks)
+        if self.b_fsa:
+            blocks = attention.among_blocks(blocks)
+        if self.ssr:
+            return SequentialSpatialReasoning(name="ssr")(blocks).reshape(batch, -1)
+        return blocks.mean(1)

@@ -1,0 +1,70 @@
+"""ImageNet weights, read from timm's safetensors files."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
+from cdnet.console import log
+from cdnet.errors import UserError
+from cdnet.models import backbones
+from cdnet.models.network import Variables
+
+FILE = "model.safetensors"
+TIMM_LEAVES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "bias": "bias",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+
+
+def find(backbone: str, local_file: str = "") -> Path:
+    """The file of a backbone's weights: the user's own, a copy fetched earlier, or a download."""
+    if local_file:
+        if not Path(local_file).expanduser().is_file():
+            raise UserError(f"model.weights names {local_file}, which is not a file.")
+        return Path(local_file).expanduser()
+    repository = backbones.named(backbone).repository
+    if repository is None:
+        raise UserError(f"{backbone} has no pretrained weights. Set model.pretrained=False.")
+
+    import huggingface_hub  # Slow to import.
+
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, FILE), str):
+        return Path(cached)
+    log.info("Downloading the weights %s", repository)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, FILE))
+    except Exception as error:
+        raise UserError(
+            f"The ImageNet weights of {backbone} could not be downloaded: {error}\n"
+            f"Fetch {FILE} from https://huggingface.co/{repository} on another machine and pass "
+            "--config.model.weights=FILE, or start at random with --config.model.pretrained=False."
+        ) from error
+
+
+def read(file: Path, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:
+    """Every backbone variable of a network with these shapes, by path."""
+    try:
+        tensors = safetensors.numpy.load_file(file)
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise UserError(f"{file} is not a float safetensors file: {error}") from error
+    weights = {}
+    for path, wanted in traverse_util.flatten_dict(shapes).items():
+        _, part, *modules, leaf = path
+        if part != "backbone":
+            continue
+        name = ".".join([*modules, TIMM_LEAVES[leaf]])
+        tensor = tensors.get(name)
+        if tensor is not None and tensor.ndim == 4:
+            tensor = tensor.transpose(2, 3, 1, 0)
+        if tensor is None or tensor.shape != wanted.shape:
+            raise UserError(
+                f"{file} does not fit model.backbone: it has no '{name}' of the right shape. "
+                "Use timm's weights for the same architecture."
+            )
+        weights[path] = np.ascontiguousarray(tensor, np.float32)
+    return weights

@@ -1,0 +1,76 @@
+"""Where cdnet keeps things, on a local disk or in a bucket."""
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+import platformdirs
+from upath import UPath
+
+from cdnet.console import log
+from cdnet.errors import UserError
+
+# Text is UTF-8 everywhere. A file name in another encoding is written with escapes.
+ENCODING = "utf-8"
+
+
+def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
+    """An absolute local path, or a URL such as gs://bucket/folder."""
+    try:
+        result = UPath(path)
+        return result.expanduser().resolve() if is_local(result) else result.with_segments(result)
+    except ValueError as error:
+        raise UserError(f"{path} is not a path that cdnet can open: {error}") from error
+
+
+def is_local(path: UPath) -> bool:
+    return path.protocol in ("", "file")
+
+
+def cache_folder() -> UPath:
+    return as_path(os.environ.get("CDNET_CACHE") or platformdirs.user_cache_dir("cdnet"))
+
+
+@contextlib.contextmanager
+def one_writer(folder: UPath) -> Iterator[None]:
+    """Wait until no other process is filling this cache folder. Buckets have no locks."""
+    with contextlib.ExitStack() as stack:
+        if is_local(folder):
+            lock = filelock.FileLock(f"{folder.path}.lock")
+            try:
+                stack.enter_context(lock.acquire(timeout=2))
+            except filelock.Timeout:
+                log.info("Waiting for another run that is preparing the same data")
+                stack.enter_context(lock)
+        yield
+
+
+def write_whole(path: UPath, content: str | bytes) -> None:
+    """Write a file so that no reader, and no kill, ever meets half of it."""
+    if isinstance(content, str):
+        content = content.encode(ENCODING, "backslashreplace")
+    if not is_local(path):
+        path.write_bytes(content)  # An object appears in a bucket only when it is complete.
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        os.replace(partial.path, path.path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: UPath, value: Any) -> None:
+    write_whole(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: UPath) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from error

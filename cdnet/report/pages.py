@@ -1,0 +1,32 @@
+"""Self-contained HTML from templates. Everything that is not marked as markup is escaped."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from cdnet.data.decode import Pixels
+
+THUMBNAIL_SIZE = 160
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cdnet.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+    return environment.get_template(template).render(values)
+
+
+def thumbnail(pixels: Pixels) -> str:
+    """A photo as a data URL."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    image.save(file, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,153 @@
+"""Orbax checkpoints, which hold everything that a run needs to go on exactly."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+from upath import UPath
+
+from cdnet.console import log
+from cdnet.devices import is_lead, meet
+from cdnet.errors import UserError
+from cdnet.models.network import Variables
+from cdnet.training.history import Row
+from cdnet.training.step import State
+
+FORMAT_VERSION = 1
+KEPT = 2
+
+
+@dataclasses.dataclass
+class Snapshot:
+    step: int
+    state: State
+    history: list[Row] = dataclasses.field(default_factory=list)
+    best: Variables = dataclasses.field(default_factory=dict)  # Of the best epoch on val, if kept.
+
+
+def saved_steps(folder: UPath) -> list[int]:
+    return sorted(int(child.name) for child in folder.glob("*") if child.name.isdecimal())
+
+
+def to_host(tree: Any) -> Any:
+    """Copies: on a CPU, a view would share memory that the next step overwrites."""
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+class Checkpoints:
+    """Arrays are saved whole from the host, so they restore on any number of devices."""
+
+    def __init__(self, folder: UPath):
+        self.folder = folder
+        self.newest: int | None = None
+
+    @functools.cached_property
+    def _manager(self) -> Any:
+        import orbax.checkpoint as ocp  # Slow to import, and a new run's first step needs none.
+
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=KEPT, cleanup_tmp_directories=True, save_root_metadata=False
+        )
+        return ocp.CheckpointManager(str(self.folder), options=options)
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Start a save, which ends in the background."""
+        from orbax.checkpoint import args
+
+        if snapshot.step in (0, self.newest):
+            return
+        arrays = {
+            "state": serialization.to_state_dict(to_host(snapshot.state)),
+            "best": snapshot.best,
+        }
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
+            raise diverged("weights", snapshot.step)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "checksum": _checksum(arrays),
+            "history": [dict(row) for row in snapshot.history],
+        }
+        items = args.Composite(arrays=args.PyTreeSave(arrays), record=args.JsonSave(record))
+        with self._explained():
+            self._manager.save(snapshot.step, args=items, force=True)
+        self.newest = snapshot.step
+
+    def close(self) -> None:
+        if "_manager" in vars(self):
+            with self._explained():
+                self._manager.close()
+
+    def restore(self, like: State) -> Snapshot:
+        """The newest checkpoint that is whole. Damaged ones after it are set aside."""
+        damaged = []
+        for step in reversed(saved_steps(self.folder)):
+            try:
+                snapshot = self._read(step, like)
+                break
+            except (UserError, PermissionError, MemoryError):
+                raise
+            except Exception as error:  # Orbax and TensorStore raise many types.
+                log.warning("The checkpoint of step %d is damaged: %s", step, _first_line(error))
+                damaged.append(step)
+        else:
+            raise UserError(
+                f"No checkpoint in {self.folder} can be read. Restore them from a copy, or start "
+                "again with another --workdir."
+            )
+        meet("checkpoint read")
+        for bad in damaged if is_lead() else ():
+            aside = self.folder / f"damaged-{bad}-{time.time():.0f}"
+            self.folder.fs.mv((self.folder / str(bad)).path, aside.path, recursive=True)
+            log.warning("Moved it to %s, and fell back to step %d", aside, step)
+        meet("damaged checkpoints moved")
+        self.newest = step
+        return snapshot
+
+    def _read(self, step: int, like: State) -> Snapshot:
+        import orbax.checkpoint as ocp
+        from etils import epath
+
+        folder = epath.Path(str(self.folder / str(step)))
+        record = ocp.JsonCheckpointHandler().restore(folder / "record")
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer cdnet. Upgrade to resume it.")
+        arrays = ocp.PyTreeCheckpointHandler().restore(folder / "arrays")
+        if _checksum(arrays) != record["checksum"]:
+            raise ValueError("its arrays differ from those that were saved")
+        state = serialization.from_state_dict(like, arrays["state"])
+        return Snapshot(step, state, record["history"], arrays["best"])
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise UserError(
+                f"A checkpoint could not be written in {self.folder}: {_first_line(error)}\n"
+                "Earlier ones are intact. Make room on that disk, and run the same command again."
+            ) from error
+
+
+def diverged(what: str, step: int) -> UserError:
+    return UserError(
+        f"Training diverged: the {what} stopped being finite by step {step}. Earlier checkpoints "
+        "are intact. Start again with a lower train.learning_rate, in another --workdir."
+    )
+
+
+def _checksum(arrays: Any) -> int:
+    total = 0
+    for leaf in jax.tree.leaves(arrays):
+        total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
+    return total
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(" [source locations")[0][:400] or repr(error)

@@ -1,0 +1,37 @@
+"""The update rule and its rate, from the config's `train` section."""
+
+import jax
+import optax
+from ml_collections import ConfigDict
+
+
+def make_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+    peak, total = config.learning_rate, config.epochs * steps_per_epoch
+    warm_up = int(config.warmup_epochs * steps_per_epoch)
+    if config.schedule == "cosine":
+        after = optax.cosine_decay_schedule(peak, total - warm_up)
+    else:
+        after = optax.constant_schedule(peak)
+    rise = optax.linear_schedule(peak / (warm_up + 1), peak, max(warm_up, 1))
+    return optax.join_schedules([rise, after], [warm_up])
+
+
+def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
+    def kernels(params: optax.Params) -> optax.Params:
+        return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
+
+    if config.optimizer == "adamw":
+        rule = optax.adamw(
+            schedule, config.momentum, weight_decay=config.weight_decay, mask=kernels
+        )
+    else:
+        decay = optax.add_decayed_weights(config.weight_decay, kernels)
+        rule = optax.chain(
+            decay if config.weight_decay else optax.identity(), optax.sgd(schedule, config.momentum)
+        )
+    if config.freeze_backbone:
+        return optax.partition(
+            {"learn": rule, "hold": optax.set_to_zero()},
+            lambda params: {part: "hold" if part == "backbone" else "learn" for part in params},
+        )
+    return rule

@@ -1,0 +1,1 @@
+"""Whole jobs, which call the layers below them in order."""

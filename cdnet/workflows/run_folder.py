@@ -1,0 +1,155 @@
+"""Claim a run folder, and refuse any use of it that would lose or mix work."""
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+import jax
+from ml_collections import ConfigDict
+from upath import UPath
+
+from cdnet import __version__, paths
+from cdnet.config import KEYS, flatten
+from cdnet.console import some
+from cdnet.data.dataset import Dataset
+from cdnet.devices import is_lead, meet
+from cdnet.errors import UserError
+from cdnet.training.checkpoints import saved_steps
+from cdnet.training.history import EVENTS
+
+MAY_CHANGE = {
+    "train.epochs",
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.profile",
+    "data.path",
+}
+WRITTEN = (
+    *("config.json", "metrics.json", "history.csv", "predictions.csv", "report.html"),
+    *("checkpoints", "model", EVENTS),
+)
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
+ELSEWHERE = "Choose another --workdir, or delete this one to start again."
+
+
+@contextlib.contextmanager
+def locked(folder: UPath) -> Iterator[None]:
+    """The operating system frees the lock when a run dies. Buckets have none."""
+    with contextlib.ExitStack() as stack:
+        if paths.is_local(folder) and is_lead():
+            try:
+                stack.enter_context(filelock.FileLock((folder / ".lock").path, timeout=0))
+            except filelock.Timeout:
+                raise UserError(
+                    f"Another run is writing {folder}. Let it end, or choose another --workdir."
+                ) from None
+        yield
+
+
+def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
+    """The description of the earlier run that this one goes on with, if there is one."""
+    stored = paths.read_json(folder / "config.json") if (folder / "config.json").exists() else None
+    if not (isinstance(stored, dict) and "cdnet" in stored.get("versions", {})):
+        if taken := [file.name for pattern in WRITTEN for file in folder.glob(pattern)]:
+            raise UserError(
+                f"{folder} holds {some(taken)}, and no cdnet run. Choose another --workdir."
+            )
+        return None
+    if not (saved_steps(folder / "checkpoints") or (folder / "model").exists()):
+        return None  # It never got as far as saving anything.
+    before = {name: key.default for name, key in KEYS.items()} | flatten(stored["config"])
+    changes = [
+        f"  {name}: {before[name]!r} there, {value!r} here"
+        for name, value in flatten(config).items()
+        if name not in MAY_CHANGE and value != before[name]
+    ]
+    if changes:
+        raise UserError(
+            "\n".join([f"{folder} holds a run with other settings:", *changes, ELSEWHERE])
+        )
+    return stored
+
+
+def begin(
+    folder: UPath,
+    config: ConfigDict,
+    data: Dataset,
+    steps_per_epoch: int,
+    stored: dict[str, Any] | None,
+) -> bool:
+    """Describe the run in `config.json`. False if it is finished already."""
+    description = _describe(config, data)
+    finished = False
+    if stored:
+        _check_data(folder, stored["data"], description["data"])
+        epochs = stored["config"]["train"]["epochs"]
+        finished = epochs == config.train.epochs and (folder / "metrics.json").exists()
+        if not finished:
+            _check_can_go_on(folder, config.train, epochs, steps_per_epoch)
+    meet("run folder checked")
+    if is_lead() and not finished:
+        (folder / "metrics.json").unlink(missing_ok=True)  # It marks a finished run.
+        paths.write_json(folder / "config.json", description)
+    return not finished
+
+
+def _check_data(folder: UPath, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if before["fingerprint"] == now["fingerprint"]:
+        return
+    changes = [
+        f"  {split}, '{label}': {there} photos there, {here} here"
+        for split in sorted({*before["counts"], *now["counts"]})
+        for label in sorted({*before["counts"].get(split, {}), *now["counts"].get(split, {})})
+        if (there := before["counts"].get(split, {}).get(label, 0))
+        != (here := now["counts"].get(split, {}).get(label, 0))
+    ] or ["  the counts agree, but photos were changed, renamed or swapped"]
+    raise UserError("\n".join([f"{folder} holds a run on other data:", *changes[:10], ELSEWHERE]))
+
+
+def _check_can_go_on(
+    folder: UPath, train: ConfigDict, epochs_before: int, steps_per_epoch: int
+) -> None:
+    done = max(saved_steps(folder / "checkpoints"), default=0) / steps_per_epoch
+    anew = (
+        f"start a new run from its model: --config.model.start_from={folder} --workdir=NEW_FOLDER"
+    )
+    if not done:
+        raise UserError(f"{folder} has a model but no checkpoint to go on from. You can {anew}")
+    if (
+        train.epochs != epochs_before
+        and train.schedule != "constant"
+        and done > train.warmup_epochs
+    ):
+        raise UserError(
+            f"The learning rate in {folder} has decayed on a plan of {epochs_before} epochs, so "
+            f"train.epochs cannot change. Once it has finished, you can {anew}"
+        )
+    if train.epochs < done:
+        raise UserError(
+            f"{folder} has {done:.3g} epochs already, more than train.epochs. {ELSEWHERE}"
+        )
+
+
+def _describe(config: ConfigDict, data: Dataset) -> dict[str, Any]:
+    return {
+        "config": config.to_dict(),
+        "versions": {
+            "cdnet": __version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in LIBRARIES},
+        },
+        "devices": {
+            "kind": jax.devices()[0].device_kind,
+            "count": jax.device_count(),
+            "hosts": jax.process_count(),
+        },
+        "data": {
+            "fingerprint": data.fingerprint(),
+            "note": data.note,
+            "counts": data.findings.counts,
+            "skipped": data.findings.unreadable,
+        },
+    }

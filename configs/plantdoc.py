@@ -1,0 +1,13 @@
+"""The MFA network on PlantDoc, with the recipe of Zuo et al."""
+
+from cdnet.config import defaults
+
+
+def get_config():
+    config = defaults()
+    config.data.name = "plantdoc"
+    # Two training photos and no test photo: the paper leaves it out.
+    config.data.exclude = ("Tomato two spotted spider mites leaf",)
+    config.data.val_fraction = 0.0
+    config.train.keep = "last"
+    return config
