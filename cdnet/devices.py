@@ -9,6 +9,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cdnet.errors import UserError
 
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
 
 class Devices:
     def __init__(self) -> None:
@@ -18,7 +20,7 @@ class Devices:
         self.by_rows = NamedSharding(self.mesh, PartitionSpec("batch"))
         self.everywhere = NamedSharding(self.mesh, PartitionSpec())
         on_cpu = jax.default_backend() == "cpu"
-        self.compiler_options = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
+        self.compiler_options = CPU_OPTIONS if on_cpu else None
 
     def __str__(self) -> str:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

@@ -1,6 +1,8 @@
 """Settings of the whole process. Only commands call these; importing cdnet changes nothing."""
 
 import ctypes
+import functools
+import gc
 import os
 import platform
 import sys
@@ -9,7 +11,7 @@ from cdnet.errors import UserError
 
 HEARTBEAT_SECONDS = 60
 # From glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -44,13 +46,31 @@ def tune() -> None:
 
     jax.config.update("jax_compilation_cache_dir", str(paths.cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Steps then allocate from this thread, whose heap alone can hold their scratch.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    gc.set_threshold(50_000)  # Tracing makes millions of objects, and few cycles.
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
-        # XLA asks for its gigabytes of scratch anew at every step, and glibc would hand them back
-        # to the kernel each time, which then has to zero every page again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, -1)
+        _keep_heap()
+
+
+@functools.cache
+def _keep_heap() -> None:
+    """Let each step reuse the last one's scratch.
+
+    XLA asks for its gigabytes of scratch anew at every step. glibc would return them to the kernel
+    each time, which then has to zero every page again.
+    """
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    # One small block left in the scratch's place would force a second scratch beside it. So small
+    # blocks merge as soon as they are freed, and get a room of their own, walled off below the
+    # scratch. Neither the room nor the wall takes memory until it is written.
+    libc.mallopt(M_MXFAST, 0)
+    libc.malloc.restype = ctypes.c_void_p
+    room = libc.malloc(ctypes.c_size_t(2**30))
+    libc.malloc(ctypes.c_size_t(2**27))
+    libc.free(ctypes.c_void_p(room))
 
 
 def fail(message: str, exit_code: int) -> int:

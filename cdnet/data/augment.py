@@ -60,7 +60,7 @@ def warp(pixels: Images, affine: Affine) -> Images:
     axis = (2 * jnp.arange(size) + 1) / size - 1
     terms = affine[..., None, None]
     source = terms[:, :, 0] * axis[:, None] + terms[:, :, 1] * axis + terms[:, :, 2]
-    reflected = 2 - jnp.abs((source + 1) % 4 - 2)
+    reflected = jnp.abs(source + 1 - 4 * jnp.round((source + 1) / 4))
     position = jnp.clip(reflected * size / 2 - 0.5, 0, size - 1)
     corner = jnp.minimum(position.astype(jnp.int32), size - 2)
     down, across = (position - corner).swapaxes(0, 1)[..., None]

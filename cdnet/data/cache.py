@@ -109,7 +109,7 @@ def _add(folder: UPath, files: Files, stamps: dict[str, str], size: int) -> dict
             with files.open(name) as file:
                 pixels = decode.decode(file, size)
                 file.seek(0)
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
         except (decode.Unreadable, OSError) as error:
             return str(error)
         return pixels.tobytes(), copies.sketch(pixels).tobytes(), digest

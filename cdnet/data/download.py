@@ -104,8 +104,7 @@ def _retrieve(url: str, folder: str) -> Path:
             )
             return Path(pooch.retrieve(url, None, path=folder, downloader=downloader))
     except requests.HTTPError as error:
-        answer = f"{error.response.status_code} {error.response.reason}"
-        raise UserError(f"{url} answered {answer}. {BY_HAND}") from error
+        raise UserError(f"The server refused the download: {error}\n{BY_HAND}") from error
     except requests.RequestException as error:
         raise UserError(f"The connection to {url} failed or was cut: {error}\n{BY_HAND}") from error
 

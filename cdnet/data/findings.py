@@ -34,7 +34,7 @@ class Findings:
         totals = collections.Counter(photo.label for photo in photos)
         tally = collections.Counter((photo.split, photo.label) for photo in photos)
         given = {split for split, _ in tally}
-        counts = {
+        counts: dict[str, dict[str, int]] = {
             split or "all": {label: tally[split, label] for label in sorted(totals)}
             for split in ("", "train", "val", "test")
             if split in given

@@ -74,7 +74,9 @@ class Folder:
             name = entry["name"].removeprefix(path).strip("/")
             if not name or name.startswith(".") or name.lower() in LITTER:
                 continue
-            if entry["type"] == "directory":
+            if entry["type"] == "directory" or (
+                entry.get("islink") and self.root.fs.isdir(entry["name"])
+            ):
                 yield from self.walk(f"{folder}{name}/", (*above, inode))
             else:
                 yield folder + name

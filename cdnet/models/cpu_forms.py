@@ -8,7 +8,7 @@ plain form in `layers.py` does. All pad by half the window, as PyTorch's backbon
 import functools
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,8 @@ def convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
     """The fastest measured form for this kernel's shape."""
     window, _, inputs, _ = kernel.shape
     if inputs != x.shape[-1]:
-        return _depthwise(x, kernel, stride)
+        has_form = window == 3 and stride <= 2
+        return (_depthwise if has_form else plain_convolution)(x, kernel, stride)
     if window == 1:
         return _product(x[:, ::stride, ::stride], kernel[0, 0])
     if stride == 1:
@@ -109,9 +110,55 @@ def _unstrided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Map
 _unstrided.defvjp(lambda x, kernel: (_unstrided(x, kernel), (x, kernel)), _unstrided_backward)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _depthwise(x: Maps, kernel: Kernel, stride: int) -> Maps:
     weights = kernel.reshape(-1, kernel.shape[-1])
-    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, len(kernel), stride)))
+    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, 3, stride)))
+
+
+def _depthwise_backward(
+    stride: int, saved: tuple[Maps, Kernel], gradient: Maps
+) -> tuple[Maps, Kernel]:
+    """Unlike the derived one, this does not keep nine taps of the input from the forward pass."""
+    x, kernel = saved
+    if stride == 1:
+        by_kernel = [(tap * x).sum((0, 1, 2)) for tap in _taps(gradient, 3)[::-1]]
+        by_input = _depthwise(gradient, kernel[::-1, ::-1], 1)
+    else:
+        by_kernel = [(tap * gradient).sum((0, 1, 2)) for tap in _taps(x, 3, 2)]
+        weights, padded = kernel.reshape(9, -1), _pad_end(gradient)
+        by_input = _collect(lambda cell: padded * weights[cell], x.shape)
+    return by_input, jnp.stack(by_kernel).reshape(kernel.shape)
+
+
+_depthwise.defvjp(
+    lambda x, kernel, stride: (_depthwise(x, kernel, stride), (x, kernel)), _depthwise_backward
+)
+
+
+def _pad_end(x: Array) -> Array:
+    return jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
+
+
+def _collect(by_cell: Callable[[int], Maps], shape: tuple[int, ...]) -> Maps:
+    """The transpose of 3×3 taps at stride 2: each pixel sums over the windows that hold it.
+
+    `by_cell` gives the gradient of one cell's tap, padded by `_pad_end`.
+    """
+    height, width = (shape[1] + 1) // 2, (shape[2] + 1) // 2
+    # On each axis, an even pixel is its window's middle; an odd one ends it and starts the next.
+    windows = ([(0, 1)], [(0, 2), (1, 0)])
+
+    def phase(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Maps:
+        return _sum(
+            by_cell(3 * row + column)[:, down : down + height, right : right + width]
+            for (down, row), (right, column) in itertools.product(rows, columns)
+        )
+
+    lines = [jnp.concatenate([phase(rows, columns) for columns in windows], -1) for rows in windows]
+    return jnp.stack(lines, 2).reshape(shape[0], 2 * height, 2 * width, -1)[
+        :, : shape[1], : shape[2]
+    ]
 
 
 @jax.custom_vjp
@@ -129,28 +176,8 @@ def _max_pool_forward(x: Maps) -> tuple[Maps, tuple[Array, Array]]:
 
 
 def _max_pool_backward(saved: tuple[Array, Array], gradient: Maps) -> tuple[Maps]:
-    """Each pixel collects from the one, two or four windows that hold it and that it won."""
-    winner, like = saved
-    batch, height, width, channels = gradient.shape
-    winner, gradient = (jnp.pad(a, ((0, 0), (0, 1), (0, 1), (0, 0))) for a in (winner, gradient))
-    # On each axis, an even pixel is its window's middle; an odd one ends it and starts the next.
-    windows = ([(0, 1)], [(0, 2), (1, 0)])
-
-    def collect(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Maps:
-        return _sum(
-            jnp.where(winner == 3 * row + column, gradient, 0)[
-                :, down : down + height, right : right + width
-            ]
-            for (down, row), (right, column) in itertools.product(rows, columns)
-        )
-
-    phases = jnp.stack(
-        [jnp.concatenate([collect(rows, columns) for columns in windows], -1) for rows in windows],
-        2,
-    )
-    return (
-        phases.reshape(batch, 2 * height, 2 * width, channels)[:, : like.shape[1], : like.shape[2]],
-    )
+    winner, gradient, shape = _pad_end(saved[0]), _pad_end(gradient), saved[1].shape
+    return (_collect(lambda cell: jnp.where(winner == cell, gradient, 0), shape),)
 
 
 max_pool.defvjp(_max_pool_forward, _max_pool_backward)

@@ -44,7 +44,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
         shape = (self.window, self.window, 1 if self.depthwise else x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        kernel = self.param("kernel", nn.initializers.zeros, shape)
         form = cpu_forms.convolution if self.numerics.cpu_forms else cpu_forms.plain_convolution
         return form(x.astype(self.numerics.dtype), kernel.astype(self.numerics.dtype), self.stride)
 

@@ -70,13 +70,8 @@ class SequentialSpatialReasoning(nn.Module):
 
     @nn.compact
     def __call__(self, blocks: Blocks) -> Float[Array, "batch block state"]:
-        def open_forget_gate(key: Array, shape: tuple[int], dtype: jnp.dtype) -> Array:
-            return jnp.zeros(shape, dtype).at[:LSTM_WIDTH].set(1)
-
-        inputs = nn.Dense(4 * LSTM_WIDTH, bias_init=open_forget_gate, name="input")(blocks)
-        recurrent = self.param(
-            "recurrent", nn.initializers.lecun_normal(), (LSTM_WIDTH, 4 * LSTM_WIDTH)
-        )
+        inputs = nn.Dense(4 * LSTM_WIDTH, name="input")(blocks)
+        recurrent = self.param("recurrent", nn.initializers.zeros, (LSTM_WIDTH, 4 * LSTM_WIDTH))
 
         def step(carry: tuple[Array, Array], gates: Array) -> tuple[tuple[Array, Array], Array]:
             state, memory = carry

@@ -1,11 +1,14 @@
 """A whole classifier: backbone, head and dense layer."""
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
 from jaxtyping import Array, Float
 
 from cdnet.models import backbones
@@ -45,16 +48,24 @@ class Network(nn.Module):
         return nn.Dense(shape.classes, name="classifier")(features)
 
     @nn.nowrap
-    def new_variables(self, seed: int) -> Variables:
-        """Random variables, on the host."""
-        return jax.device_get(jax.jit(self._init)(jax.random.key(seed)))
-
-    @nn.nowrap
     def shapes(self) -> Variables:
-        return jax.eval_shape(self._init, jax.random.key(0))
+        # No variable's shape depends on the image size or the forms, and these are quick to trace.
+        init = functools.partial(self.clone(numerics=Numerics()).init, train=False)
+        images = jax.ShapeDtypeStruct((1, 32, 32, 3), np.float32)
+        return dict(jax.eval_shape(init, jax.random.key(0), images))
 
     @nn.nowrap
-    def _init(self, key: Array) -> Variables:
-        # No variable's shape depends on the image size or the forms, and these are quick to trace.
-        plain = self.clone(numerics=Numerics())
-        return dict(plain.init(key, jnp.zeros((1, 32, 32, 3)), train=False))
+    def new_variables(self, seed: int) -> Variables:
+        """He-normal convolutions and LeCun-normal matrices, drawn on the host.
+
+        The modules only declare shapes: compiling a hundred initialisers would take ten seconds.
+        """
+        rng = np.random.default_rng(seed)
+
+        def draw(path: tuple[str, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+            if leaf.ndim == 1:
+                return np.full(leaf.shape, path[-1] in ("scale", "var"), np.float32)
+            variance = (2 if leaf.ndim == 4 else 1) / math.prod(leaf.shape[:-1])
+            return rng.standard_normal(leaf.shape, np.float32) * math.sqrt(variance)
+
+        return traverse_util.path_aware_map(draw, self.shapes())

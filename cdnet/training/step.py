@@ -37,7 +37,8 @@ class Step:
 
     def first_state(self, variables: Variables) -> State:
         averages = {name: Average.empty() for name in self.task.measures}
-        return State(jnp.int32(0), variables, self.optimizer.init(variables["params"]), averages)
+        optimizer = jax.jit(self.optimizer.init)(variables["params"])
+        return State(jnp.int32(0), variables, optimizer, averages)
 
     def __call__(self, state: State, batch: Any) -> tuple[State, Array]:
         """The next state, and the batch's loss. All randomness comes from the seed and the step."""
@@ -86,9 +87,10 @@ class Step:
         """For these shapes, over the whole mesh, reusing the state's memory."""
         step = jax.jit(self.__call__, donate_argnums=0, out_shardings=devices.everywhere)
         compiled = step.lower(state, batch).compile(devices.compiler_options)
-        if jax.default_backend() == "cpu" and hasattr(os, "sysconf"):
+        analysis = compiled.memory_analysis()
+        if analysis and jax.default_backend() == "cpu" and hasattr(os, "sysconf"):
             # A CPU raises no error when it runs out: the kernel kills the process.
-            needed = compiled.memory_analysis().temp_size_in_bytes * jax.local_device_count()
+            needed = analysis.temp_size_in_bytes * jax.local_device_count()
             if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
                 raise UserError(
                     f"A step needs {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "

@@ -19,7 +19,7 @@ def read(folder: Folder, names: Sequence[str]) -> Listing:
     names = [name for name in names if _is_photo(folder, name)]
     parents = {name: name.split("/")[:-1] for name in names}
     # Unpacking an archive often adds a folder around everything.
-    while len(top := _at(0, parents)) == 1 and len(_at(1, parents)) > 1 and not _splits(top):
+    while len(top := _at(0, parents)) == 1 and _at(1, parents) and not _splits(top):
         parents = {name: parts[1:] for name, parts in parents.items()}
 
     top, second = _at(0, parents), _at(1, parents)

@@ -27,19 +27,13 @@ class Records:
 
 
 def read(name: str) -> Listing:
-    sources = _open(name)
-    info = next(iter(sources.values())).dataset_info
-    image_key, label_key = info.supervised_keys or ("image", "label")
-    if not (
-        isinstance(image_key, str)
-        and {image_key, label_key} <= set(info.features)
-        and hasattr(info.features[image_key], "encoding_format")
-        and hasattr(info.features[label_key], "names")
-    ):
-        raise UserError(f"tfds:{name} does not hold one image and one class label an example.")
-    records, classes = Records(sources, image_key, info.data_dir), info.features[label_key].names
-    photos, ignored = [], []
-    for split, source in sources.items():
+    builder, image_key, label_key = _open(name)
+    from tensorflow_datasets import decode
+
+    sources = builder.as_data_source(decoders={image_key: decode.SkipDecoding()})
+    records = Records({str(split): s for split, s in sources.items()}, image_key, builder.data_dir)
+    classes, photos, ignored = builder.info.features[label_key].names, [], []
+    for split, source in records.sources.items():
         for index in range(len(source)):
             example, photo = source[index], f"{split}/{index}"
             if split not in SPLIT_NAMES or example[label_key] < 0:
@@ -50,12 +44,17 @@ def read(name: str) -> Listing:
     return Listing(records, photos, ignored)
 
 
-def _open(name: str) -> dict[str, Any]:
+def _open(name: str) -> tuple[Any, str, str]:
+    """The prepared builder, and the keys of its image and label."""
     try:
         import tensorflow_datasets as tfds
 
-        raw = tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE
-        return {str(k): v for k, v in tfds.data_source(name, deserialize_method=raw).items()}
+        builder = tfds.builder(name, file_format="array_record")
+        keys = builder.info.supervised_keys or ("image", "label")
+        kinds = [type(dict(builder.info.features.items()).get(str(key))) for key in keys]
+        if kinds != [tfds.features.Image, tfds.features.ClassLabel]:
+            raise ValueError("it does not hold one image and one class label an example")
+        builder.download_and_prepare()
     except ImportError as error:
         extra = "tfds" if error.name == "tensorflow_datasets" else "tensorflow"
         raise UserError(
@@ -63,8 +62,7 @@ def _open(name: str) -> dict[str, Any]:
             f'In cdnet\'s folder, run: pip install ".[{extra}]"'
         ) from error
     except Exception as error:  # Builders run their own code, and download from anywhere.
-        lines = str(error).strip().splitlines()
-        hints = [line for line in lines[1:] if "Did you mean" in line]
-        raise UserError(
-            "\n".join([f"tfds:{name} could not be opened:", *lines[:1], *hints])
-        ) from error
+        first, *rest = str(error).strip().splitlines() or [repr(error)]
+        hints = [line for line in rest if "Did you mean" in line]
+        raise UserError("\n".join([f"tfds:{name} could not be opened: {first}", *hints])) from error
+    return builder, keys[0], keys[1]

@@ -1,0 +1,146 @@
+"""cdnet's side of each case. Jobs go through the command line's own entry point."""
+
+import csv
+import json
+import logging
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from protocol import answer, median_seconds
+
+CLASSES = 59
+
+
+def start(settings):
+    from cdnet import config, process
+    from cdnet.devices import Devices
+
+    process.tune()
+    return config.resolve(settings), Devices()
+
+
+def fixed_batch(config, devices):
+    import numpy as np
+
+    from cdnet.data.loader import Batch
+
+    rng, count, size = np.random.default_rng(0), config.train.batch_size, config.data.image_size
+    pixels = rng.integers(0, 256, (count, size, size, 3), np.uint8)
+    return Batch(*map(devices.spread, (pixels, rng.integers(0, CLASSES, count, np.int32))))
+
+
+def build(config):
+    from cdnet.training.optimizer import make_schedule
+    from cdnet.workflows.train import make_step
+
+    return make_step(config, CLASSES, make_schedule(config.train, 1000))
+
+
+def step_case(settings):
+    config, devices = start(settings)
+    (network, step), batch = build(config), fixed_batch(config, devices)
+    state = devices.replicate(step.first_state(network.new_variables(0)))
+    compiled = step.compile(state, batch, devices)
+
+    def call():
+        nonlocal state
+        state, _ = compiled(state, batch)
+
+    return {"step_seconds": median_seconds(call, lambda: state.step.block_until_ready())}
+
+
+def score_case(settings):
+    from cdnet.inference.classify import Classifier
+
+    config, devices = start(settings)
+    (network, _), (pixels, _) = build(config), fixed_batch(config, devices)
+    forward = Classifier(network, len(pixels), devices).forward
+    variables, output = devices.replicate(network.new_variables(0)), None
+
+    def call():
+        nonlocal output
+        output = forward(variables, pixels)
+
+    return {"step_seconds": median_seconds(call, lambda: output.block_until_ready())}
+
+
+def input_case(settings):
+    import jax
+
+    from cdnet.data import dataset
+    from cdnet.data.augment import Augmentation
+    from cdnet.data.loader import TrainingBatches
+
+    config, devices = start(settings)
+    began, data = time.perf_counter(), dataset.prepare(config.data)
+    photos, size = data.split("train"), config.train.batch_size
+    augment, key = jax.jit(Augmentation(**config.augment).__call__), jax.random.key(0)
+    batches = TrainingBatches(data.cache, photos, data.classes, size, 0, devices)
+    for batch in batches(range(config.train.epochs * (len(photos) // size))):
+        images = augment(batch.pixels, key)
+    images.block_until_ready()
+    return {"seconds": time.perf_counter() - began}
+
+
+def job_case(settings):
+    from cdnet.main import main
+
+    times = []
+
+    def note_first_step(record):
+        if record.getMessage().startswith("Step 1 of"):
+            times.append(record.created)
+        return True
+
+    logging.getLogger("cdnet").addFilter(note_first_step)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = settings | {"train.log_every": 10**9}  # One row an epoch.
+        overrides = [f"--config.{key}={value}" for key, value in settings.items()]
+        if code := main(["train", "--config=pdr2018", f"--workdir={folder}", *overrides]):
+            sys.exit(code)
+        with Path(folder, "history.csv").open() as file:
+            rates = [float(row["photos_per_second"]) for row in csv.DictReader(file)]
+        accuracy = json.loads(Path(folder, "metrics.json").read_text())["test"]["accuracy"]
+    return {"first_step_at": times[0], "epoch_rates": rates, "accuracy": accuracy}
+
+
+def limit_case(settings):
+    """The device's matrix rate, and a photo's operations in the plain form of the network."""
+    import jax
+    import jax.numpy as jnp
+
+    from cdnet.models.layers import Numerics
+
+    config, _ = start(settings)
+    network, _ = build(config)
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    matrix = output = jax.random.normal(jax.random.key(0), (side, side), network.numerics.dtype)
+    product = jax.jit(jnp.matmul)
+
+    def call():
+        nonlocal output
+        output = product(matrix, matrix)
+
+    seconds = median_seconds(call, lambda: output.block_until_ready())
+    plain, size = network.clone(numerics=Numerics()), config.data.image_size
+    forward = jax.jit(lambda variables, images: plain.apply(variables, images, train=False))
+    costs = forward.lower(plain.shapes(), jnp.zeros((1, size, size, 3))).cost_analysis()
+    return {
+        "device": f"{jax.device_count()} × {jax.devices()[0].device_kind}, jax {jax.__version__}",
+        "accelerator": jax.default_backend() != "cpu",
+        "operations_per_second": 2 * side**3 / seconds,
+        "forward_operations": costs["flops"],
+    }
+
+
+def device_peak_bytes():
+    import jax
+
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+if __name__ == "__main__":
+    cases = {"step": step_case, "score": score_case, "input": input_case, "job": job_case}
+    answer(cases | {"limit": limit_case}, device_peak_bytes)

@@ -1,0 +1,181 @@
+"""The PyTorch side of each case: a timm backbone, and the MFA head as the paper gives it.
+
+Runs in an environment that has torch and timm, and needs nothing from cdnet.
+"""
+
+import sys
+import time
+
+import timm.data
+import timm.optim
+import torch
+import torch.nn.functional as F
+from protocol import answer, median_seconds
+from torch import nn
+from torchvision import datasets
+from torchvision.transforms import v2
+
+GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if GPU else "cpu")
+TIMM_NAMES = {
+    "densenet121": "densenet121.ra_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+}
+torch.backends.cudnn.benchmark = True
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.phi, self.theta = nn.Linear(width, width // 2), nn.Linear(width, width // 2)
+        self.gamma, self.output = nn.Linear(width, width), nn.Linear(2 * width, width)
+
+    def forward(self, x):
+        attended = F.scaled_dot_product_attention(self.phi(x), self.theta(x), self.gamma(x))
+        return self.output(torch.cat([attended, x], -1))
+
+
+class MFA(nn.Module):
+    def __init__(self, backbone, classes):
+        super().__init__()
+        self.backbone = backbone
+        self.reduce = nn.Conv2d(backbone.num_features, 512, 1)
+        self.attention = SelfAttention(512)
+        self.lstm = nn.LSTM(512, 256, batch_first=True)
+        self.classifier = nn.Linear(16 * 256, classes)
+
+    def forward(self, images):
+        x = self.reduce(self.backbone.forward_features(images))
+        x = F.interpolate(x, (28, 28), mode="bilinear").permute(0, 2, 3, 1)
+        blocks = x.reshape(-1, 4, 7, 4, 7, 512).transpose(2, 3).reshape(-1, 49, 512)
+        blocks = self.attention(self.attention(blocks).mean(1).reshape(-1, 16, 512))
+        return self.classifier(self.lstm(blocks)[0].flatten(1))
+
+
+def build(settings, classes):
+    name, pretrained = TIMM_NAMES[settings["model.backbone"]], settings["model.pretrained"]
+    if settings["model.ssr"]:
+        model = MFA(timm.create_model(name, pretrained, num_classes=0), classes)
+    else:
+        model = timm.create_model(name, pretrained, num_classes=classes)
+    model = model.to(DEVICE, memory_format=torch.channels_last)
+    return torch.compile(model) if GPU else model
+
+
+def forward(model, pixels):
+    """Photos travel as uint8 and are normalised on the device."""
+    images = pixels.to(DEVICE, non_blocking=True, memory_format=torch.channels_last) / 255
+    images = v2.functional.normalize(
+        images, timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    )
+    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=GPU):
+        return model(images)
+
+
+def make_step(model, settings, steps):
+    rate, schedule = settings["train.learning_rate"], None
+    if settings["train.optimizer"] == "sgd":
+        momentum = settings["train.momentum"]
+        optimizer = torch.optim.SGD(model.parameters(), rate, momentum, fused=True)
+    else:
+        groups = timm.optim.param_groups_weight_decay(model, settings["train.weight_decay"])
+        optimizer = torch.optim.AdamW(groups, rate, fused=True)
+        warm_up = settings["train.warmup_epochs"] / settings["train.epochs"]
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimizer, rate, total_steps=steps, pct_start=warm_up
+        )
+
+    def step(pixels, labels):
+        logits, labels = forward(model, pixels), labels.to(DEVICE, non_blocking=True)
+        F.cross_entropy(
+            logits, labels, label_smoothing=settings["train.label_smoothing"]
+        ).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if schedule:
+            schedule.step()
+
+    return step
+
+
+def make_loader(settings, split):
+    size, train = settings["data.image_size"], split == "train"
+    steps = [v2.Resize((size, size))]
+    if train:
+        steps = [v2.RandomResizedCrop(size, (settings["augment.crop"], 1))]
+        steps.append(v2.RandomHorizontalFlip())
+        if rotation := settings["augment.rotation"]:
+            zoom = 1 - settings["augment.zoom"], 1 + settings["augment.zoom"]
+            steps.append(v2.RandomAffine(rotation, scale=zoom, interpolation=2))
+    transform = v2.Compose([*steps, v2.PILToTensor()])
+    return torch.utils.data.DataLoader(
+        datasets.ImageFolder(f"{settings['data.path']}/{split}", transform),
+        settings["train.batch_size"],
+        shuffle=train,
+        drop_last=train,
+        num_workers=torch.get_num_threads(),
+        persistent_workers=True,
+        pin_memory=GPU,
+    )
+
+
+def wait():
+    if GPU:
+        torch.cuda.synchronize()
+
+
+def fixed_batch(settings):
+    batch, size = settings["train.batch_size"], settings["data.image_size"]
+    pixels = torch.randint(256, (batch, size, size, 3), dtype=torch.uint8, device=DEVICE)
+    return pixels.permute(0, 3, 1, 2), torch.randint(59, (batch,), device=DEVICE)
+
+
+def step_case(settings):
+    step, batch = make_step(build(settings, 59), settings, 10**6), fixed_batch(settings)
+    return {"step_seconds": median_seconds(lambda: step(*batch), wait)}
+
+
+@torch.inference_mode()
+def score_case(settings):
+    model, (pixels, _) = build(settings, 59).eval(), fixed_batch(settings)
+    return {"step_seconds": median_seconds(lambda: forward(model, pixels), wait)}
+
+
+def input_case(settings):
+    start, loader = time.perf_counter(), make_loader(settings, "train")
+    for _ in range(settings["train.epochs"]):
+        for pixels, _ in loader:
+            pixels.to(DEVICE, non_blocking=True)
+    wait()
+    return {"seconds": time.perf_counter() - start}
+
+
+def job_case(settings):
+    torch.manual_seed(settings["seed"])
+    loader, epochs = make_loader(settings, "train"), settings["train.epochs"]
+    model = build(settings, len(loader.dataset.classes))
+    step, first_step_at, rates = make_step(model, settings, epochs * len(loader)), None, []
+    for _ in range(epochs):
+        start = time.perf_counter()
+        for batch in loader:
+            step(*batch)
+            if first_step_at is None:
+                wait()
+                first_step_at = time.time()
+        wait()
+        rates.append(len(loader) * loader.batch_size / (time.perf_counter() - start))
+        print(f"{rates[-1]:.1f} photos/s", file=sys.stderr)
+    model.eval()
+    with torch.inference_mode():
+        right = torch.cat([
+            forward(model, pixels).argmax(-1).cpu() == labels
+            for pixels, labels in make_loader(settings, "test")
+        ])  # fmt: skip
+    accuracy = right.float().mean().item()
+    return {"first_step_at": first_step_at, "epoch_rates": rates, "accuracy": accuracy}
+
+
+if __name__ == "__main__":
+    cases = {"step": step_case, "score": score_case, "input": input_case, "job": job_case}
+    answer(cases, lambda: torch.cuda.max_memory_allocated() if GPU else None)

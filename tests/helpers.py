@@ -1,0 +1,80 @@
+import csv
+import io
+import json
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from cdnet.data import synthetic
+
+# Augmentation, dropout and batch norm are all on. `leaves` gives 7 steps an epoch.
+SMALL = {
+    "data.image_size": 32,
+    "model.backbone": "small_cnn",
+    "model.pretrained": False,
+    "model.dropout": 0.2,
+    "model.p_fsa": False,
+    "model.b_fsa": False,
+    "model.ssr": False,
+    "train.batch_size": 8,
+    "train.epochs": 2,
+    "train.optimizer": "adamw",
+    "train.learning_rate": 0.003,
+    "train.momentum": 0.9,
+    "train.schedule": "constant",
+    "train.warmup_epochs": 0,
+    "train.log_every": 3,
+    "train.checkpoint_every": 4,
+}
+
+
+def train_words(data, workdir, settings=None):
+    settings = SMALL | {"data.path": data} | (settings or {})
+    overrides = [f"--config.{key}={value}" for key, value in settings.items()]
+    return ["--config=quickstart", f"--workdir={workdir}", *overrides]
+
+
+def leaf(seed, size=96, disease="rust"):
+    return Image.fromarray(synthetic.draw(disease, np.random.default_rng(seed), size)[0])
+
+
+def encoded(image, kind="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_photos(folder, names):
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(encoded(leaf(seed, 40)))
+    return folder
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_metrics(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def weights(run):
+    return safetensors.numpy.load_file(run / "model" / "model.safetensors")
+
+
+def history_without_times(run):
+    return [row | {"photos_per_second": ""} for row in read_csv(run / "history.csv")]
+
+
+def assert_same_run(run, other):
+    """Bit for bit."""
+    for name in ("model/model.safetensors", "predictions.csv"):
+        assert (run / name).read_bytes() == (other / name).read_bytes(), name
+    assert history_without_times(run) == history_without_times(other)
+
+
+def relative_error(actual, wanted):
+    return np.abs(np.asarray(actual) - wanted).max() / np.abs(wanted).max()

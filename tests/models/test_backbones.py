@@ -1,0 +1,89 @@
+import functools
+
+import huggingface_hub
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from flax import traverse_util
+
+from cdnet.errors import UserError
+from cdnet.models import pretrained
+from cdnet.models.backbones import BACKBONES
+from cdnet.models.layers import BatchNorm, Numerics
+from cdnet.models.network import Architecture, Network
+from tests.helpers import relative_error
+from tests.models import record_timm
+
+
+def plain(name, numerics=None):
+    return Network(Architecture(name, False, False, False, 1000), numerics or Numerics())
+
+
+@functools.cache
+def imagenet_variables(name):
+    try:
+        file = pretrained.find(name)
+    except UserError:
+        pytest.skip("the weights cannot be downloaded here")
+    variables = traverse_util.unflatten_dict(pretrained.read(file, plain(name).shapes()))
+    tensors, last = safetensors.numpy.load_file(file), "fc" if name == "resnet50" else "classifier"
+    variables["params"]["classifier"] = {
+        "kernel": tensors[f"{last}.weight"].T,
+        "bias": tensors[f"{last}.bias"],
+    }
+    return variables
+
+
+@pytest.mark.parametrize("mode, cpu_forms", [("eval", False), ("eval", True), ("train", True)])
+@pytest.mark.parametrize("name", [name for name in BACKBONES if BACKBONES[name].repository])
+def test_logits_match_timm(name, mode, cpu_forms):
+    network = plain(name, Numerics(cpu_forms=cpu_forms))
+    apply = jax.jit(
+        functools.partial(network.apply, train=mode == "train", mutable=["batch_stats"])
+    )
+    logits, _ = apply(imagenet_variables(name), record_timm.images())
+    assert relative_error(logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_maps_come_by_stride_in_the_accelerators_precision(name):
+    backbone = BACKBONES[name].module(Numerics("bfloat16"))
+    run = functools.partial(backbone.init_with_output, train=True)
+    maps, variables = jax.eval_shape(run, jax.random.key(0), np.zeros((2, 64, 96, 3), np.float32))
+    assert list(maps)[:4] == [2, 4, 8, 16]
+    for stride, features in maps.items():
+        assert (features.shape[:3], features.dtype) == ((2, 64 // stride, 96 // stride), "bfloat16")
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(variables)} == {"float32"}
+
+
+def test_running_statistics_move_a_tenth_of_the_way():
+    x = np.random.default_rng(0).normal(3, 2, (4, 5, 5, 6)).astype(np.float32)
+    variables = BatchNorm(False).init(jax.random.key(0), x)
+    _, updated = BatchNorm(True).apply(variables, x, mutable=["batch_stats"])
+    np.testing.assert_allclose(updated["batch_stats"]["mean"], 0.1 * x.mean((0, 1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(
+        updated["batch_stats"]["var"], 0.9 + 0.1 * x.var((0, 1, 2)), rtol=1e-5
+    )
+
+
+def test_a_failed_download_says_what_to_do(monkeypatch):
+    def refuse(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(UserError, match=r"(?s)no route.*model\.weights=FILE"):
+        pretrained.find("resnet50")
+
+
+def test_a_local_file_must_fit(tmp_path):
+    file, shapes = tmp_path / "weights.safetensors", plain("small_cnn").shapes()
+    with pytest.raises(UserError, match="not a file"):
+        pretrained.find("resnet50", str(file))
+    file.write_text("<html>")
+    with pytest.raises(UserError, match="safetensors"):
+        pretrained.read(file, shapes)
+    safetensors.numpy.save_file({"other": np.zeros(3)}, file)
+    with pytest.raises(UserError, match="does not fit"):
+        pretrained.read(file, shapes)

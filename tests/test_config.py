@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from cdnet import config
+from cdnet.data.loader import Batch
+from cdnet.errors import UserError
+from cdnet.workflows.train import make_step
+
+
+@pytest.mark.parametrize("name", config.shipped())
+def test_every_shipped_config_traces(name):
+    settings = config.load(name, {})
+    network, step = make_step(settings, 5, optax.constant_schedule(0.1))
+    size, count = settings.data.image_size, settings.train.batch_size
+    batch = Batch(np.zeros((count, size, size, 3), np.uint8), np.zeros(count, np.int32))
+    state = jax.eval_shape(step.first_state, network.shapes())
+    after, loss = jax.eval_shape(step, state, batch)
+    assert loss.shape == ()
+    assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
+
+
+@pytest.mark.parametrize("name", ["pdr2018", "fgvc8", "plantdoc"])
+def test_the_papers_recipe(name):
+    settings = config.load(name, {})
+    train = settings.train
+    assert (train.optimizer, train.learning_rate, train.momentum) == ("sgd", 1e-4, 0.99)
+    assert (settings.data.image_size, train.batch_size, train.epochs) == (224, 32, 100)
+    assert (settings.data.val_fraction, train.keep) == (0, "last")
+
+
+@pytest.mark.parametrize(
+    "key, text, value",
+    [
+        ("model.ssr", "false", False),
+        ("train.learning_rate", "1", 1.0),
+        ("data.path", "007", "007"),
+        ("data.exclude", "Pepper,_bell", ("Pepper,_bell",)),
+        ("data.include", "['a', 3]", ("a", "3")),
+    ],
+)
+def test_text_takes_the_keys_type(key, text, value):
+    assert config.flatten(config.resolve({key: text}))[key] == value
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"train.epoch": "3"}, "Did you mean 'train.epochs'"),
+        ({"batch_size": "3"}, "Did you mean 'train.batch_size'"),
+        ({"train.epochs": "2.5"}, "a whole number"),
+        ({"train.epochs": "0"}, "at least 1"),
+        ({"train.learning_rate": "nan"}, "above 0"),
+        ({"model.ssr": "no way"}, "True or False"),
+        ({"train.optimizer": "adam"}, "sgd or adamw"),
+        ({"model.weights": "x", "model.pretrained": False}, "would not be used"),
+        ({"train.accumulate": 5}, "multiple"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(UserError, match=message):
+        config.resolve(settings)
+
+
+def test_a_misspelt_key_in_a_file(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from cdnet.config import defaults\n"
+        "def get_config():\n    config = defaults()\n    config.train.epoch = 3\n    return config"
+    )
+    with pytest.raises(UserError, match='Did you mean "epochs"'):
+        config.load(str(tmp_path / "mine.py"), {})
+
+
+def test_the_manual_lists_every_key():
+    page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text(encoding="utf-8")
+    for name, key in config.KEYS.items():
+        assert f"| `{name}` | `{key.default!r}` | {key.meaning} |" in page

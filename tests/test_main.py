@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import pytest
+
+from cdnet.main import main, parse
+from tests.helpers import train_words, write_photos
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "cdnet.main", "train", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--workdir" in result.stdout
+    assert "numpy" not in result.stderr
+
+
+def test_no_command_word_trains_and_overrides_take_both_forms():
+    arguments = parse(
+        ["--config.seed", "3", "--config=x", "--config.data.path=a=b c", "--config.model.ssr"]
+    )
+    assert arguments.command == "train"
+    assert arguments.overrides == {"seed": "3", "data.path": "a=b c", "model.ssr": "True"}
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"data.path": "nowhere"}, "There is nothing at nowhere"),
+        ({"data.path": "", "data.name": ""}, "--config.data.path="),
+        ({"data.path": "", "data.name": "fgvc8"}, "train.csv and train_images/"),
+        ({"data.path": "", "data.name": "pdr2018"}, "AgriculturalDisease_train_annotations.json"),
+        ({"data.include": "synthetic rust"}, "two classes or more"),
+        ({"model.backbone": "DenseNet"}, "Choose from: densenet121"),
+        ({"model.pretrained": True}, "no pretrained weights"),
+        ({"train.batch_size": 512}, "--config.train.batch_size=32"),
+    ],
+)
+def test_mistakes_end_with_a_message_and_code_2(leaves, tmp_path, capsys, settings, message):
+    assert main(train_words(leaves, tmp_path, settings)) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_folder_without_classes(tmp_path, capsys):
+    assert main(train_words(write_photos(tmp_path / "data", ["a.png"]), tmp_path / "run")) == 2
+    assert "one folder a class" in capsys.readouterr().err
+
+
+def test_a_work_folder_that_cannot_be_made(leaves, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert main(train_words(leaves, tmp_path / "file" / "run")) == 2
+    assert "can be written" in capsys.readouterr().err
+
+
+def test_prepare_fills_the_cache(leaves, tmp_path, monkeypatch):
+    monkeypatch.setenv("CDNET_CACHE", str(tmp_path))
+    assert main(["prepare", "--config=quickstart", f"--config.data.path={leaves}"]) == 0
+    assert [file.stat().st_size for file in tmp_path.rglob("*.pixels")] == [83 * 64 * 64 * 3]
