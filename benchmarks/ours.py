@@ -103,7 +103,7 @@ def job_case(settings):
         with Path(folder, "history.csv").open() as file:
             rates = [float(row["photos_per_second"]) for row in csv.DictReader(file)]
         accuracy = json.loads(Path(folder, "metrics.json").read_text())["test"]["accuracy"]
-    return {"first_step_at": times[0], "epoch_rates": rates, "accuracy": accuracy}
+    return {"first_step_at": times[0], "steady_rate": rates[-1], "accuracy": accuracy}
 
 
 def limit_case(settings):

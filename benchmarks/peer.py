@@ -3,7 +3,6 @@
 Runs in an environment that has torch and timm, and needs nothing from cdnet.
 """
 
-import sys
 import time
 
 import timm.data
@@ -165,7 +164,6 @@ def job_case(settings):
                 first_step_at = time.time()
         wait()
         rates.append(len(loader) * loader.batch_size / (time.perf_counter() - start))
-        print(f"{rates[-1]:.1f} photos/s", file=sys.stderr)
     model.eval()
     with torch.inference_mode():
         right = torch.cat([
@@ -173,7 +171,7 @@ def job_case(settings):
             for pixels, labels in make_loader(settings, "test")
         ])  # fmt: skip
     accuracy = right.float().mean().item()
-    return {"first_step_at": first_step_at, "epoch_rates": rates, "accuracy": accuracy}
+    return {"first_step_at": first_step_at, "steady_rate": rates[-1], "accuracy": accuracy}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,189 @@
+"""Run cdnet and its PyTorch peer in turn, and print their ratios. No case needs a network."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import photos
+
+from cdnet import config
+
+HERE = Path(__file__).parent
+BACKBONES = ("densenet121", "resnet50", "mobilenetv2")
+# What cdnet asks of glibc, for the peer's second row.
+ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=100000000000"
+    ":glibc.malloc.mxfast=0"
+}
+# The plain DenseNet121, fine-tuned as a timm user would.
+FINE_TUNE = {
+    **dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), False),
+    "model.pretrained": True,
+    "augment.crop": 0.35,
+    "augment.zoom": 0,
+    "augment.rotation": 0,
+    "train.epochs": 6,
+    "train.optimizer": "adamw",
+    "train.learning_rate": 7e-4,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.05,
+    "train.schedule": "cosine",
+    "train.warmup_epochs": 1.5,
+    "train.label_smoothing": 0.1,
+}
+
+
+class Bench:
+    def __init__(self, arguments, folder):
+        self.arguments, self.folder = arguments, Path(folder)
+        self.limit = self.measure("cdnet", "limit")
+        self.accelerator = self.limit["accelerator"]
+        sides = ["cdnet", "peer"] + ["peer, same allocator"] * (not self.accelerator)
+        self.sides = [side for side in sides if side in (arguments.sides or sides)]
+        rate = self.limit["operations_per_second"] / 1e9
+        print(f"{self.limit['device']}, {os.cpu_count()} cores, matrix rate {rate:,.0f} GFLOP/s")
+
+    def measure(self, side, case, settings=None, cache="cache"):
+        """One side's answer, from a process of its own."""
+        base = {"model.pretrained": False, "model.backbone": self.arguments.backbone}
+        recipe = config.flatten(config.load("pdr2018", base | {"data.name": ""} | (settings or {})))
+        python, script = (
+            (sys.executable, "ours.py")
+            if side == "cdnet"
+            else (self.arguments.torch_python, "peer.py")
+        )
+        recipe = {key: value for key, value in recipe.items() if value != ()}
+        environment = os.environ | (ALLOCATOR if "allocator" in side else {})
+        environment["CDNET_CACHE"] = str(self.folder / cache / "cdnet")
+        environment["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / cache / "inductor")
+        started = time.time()
+        command = [python, HERE / script, case, json.dumps(recipe)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{side} failed on {case}:\n{done.stderr[-2000:]}")
+        result = json.loads(done.stdout.splitlines()[-1])
+        result["wall"] = time.time() - started
+        result["first_step"] = result.get("first_step_at", started) - started
+        return result
+
+    def in_turn(self, case, settings=None, cache="cache"):
+        """Each side's medians over the rounds. Every round has caches of its own."""
+        rounds = [
+            {side: self.measure(side, case, settings, f"{cache}{number}") for side in self.sides}
+            for number in range(self.arguments.rounds)
+        ]
+        return {
+            side: {key: statistics.median(each[side][key] for each in rounds) for key in first}
+            for side, first in rounds[0].items()
+        }
+
+    def photo_folder(self, large):
+        count = self.arguments.photos or (2048 if self.accelerator else 128)
+        count = min(count, 512) if large else count
+        folder = photos.write(
+            self.folder / "photos", count, photos.LARGE if large else photos.SMALL
+        )
+        print(
+            f"{count} + {count // 4} synthetic JPEGs of", *(photos.LARGE if large else photos.SMALL)
+        )
+        return {"data.path": str(folder)}
+
+
+def show(title, results, key, unit):
+    """Each side's figure and peak memory, and how many times faster cdnet is."""
+    print(f"\n{title}")
+    for side, result in results.items():
+        line = f"  {side:21} {result[key]:9.1f} {unit:9} peak {result['peak_bytes'] / 1e9:5.1f} GB"
+        if side != "cdnet" and "cdnet" in results:
+            ratio = results["cdnet"][key] / result[key]
+            line += f"   cdnet is {1 / ratio if unit == 's' else ratio:.2f}× as fast"
+        print(line, flush=True)
+
+
+def fixed_batch(bench, case, passes):
+    best = {}
+    for batch in bench.arguments.batches:
+        results = bench.in_turn(case, {"train.batch_size": batch})
+        for side, result in results.items():
+            result |= {"rate": batch / result["step_seconds"], "batch": batch}
+            best[side] = max(result, best.get(side, result), key=lambda each: each["rate"])
+        show(
+            f"{case}, {bench.arguments.backbone} with the head, batch {batch}",
+            results,
+            "rate",
+            "photos/s",
+        )
+    if len(bench.arguments.batches) > 1:
+        chosen = ", ".join(str(result["batch"]) for result in best.values())
+        show(f"At each side's best batch ({chosen})", best, "rate", "photos/s")
+    limit = bench.limit["operations_per_second"] / (passes * bench.limit["forward_operations"])
+    print(f"  {'arithmetic limit':21} {limit:9.1f} photos/s")
+
+
+def job(bench, large):
+    settings = bench.photo_folder(large) | {
+        "train.epochs": 2,
+        "train.batch_size": bench.arguments.batches[0],
+    }
+    for state in ("cold", "warm"):
+        results = bench.in_turn("job", settings)
+        show(f"Whole job of 2 epochs, {state} caches", results, "wall", "s")
+        show(f"To the end of the first step, {state} caches", results, "first_step", "s")
+    show("Last epoch, from files", results, "steady_rate", "photos/s")
+    if "cdnet" in results and not large:
+        fixed = (
+            settings["train.batch_size"]
+            / bench.measure("cdnet", "step", settings, "cache0")["step_seconds"]
+        )
+        print(f"  cdnet's: {results['cdnet']['steady_rate'] / fixed:.0%} of its fixed-batch rate")
+
+
+def input_alone(bench, large):
+    results = bench.in_turn("input", bench.photo_folder(large) | {"train.epochs": 5})
+    show("Reading, decoding and augmenting for 5 epochs, cold", results, "seconds", "s")
+
+
+def accuracy(bench):
+    if not bench.arguments.data:
+        sys.exit("This case needs --data, and the ImageNet weights.")
+    results = bench.in_turn("job", FINE_TUNE | {"data.path": bench.arguments.data})
+    show("Fine-tuning the plain backbone for 6 epochs, cold", results, "wall", "s")
+    for side, result in results.items():
+        print(f"  {side:21} {result['accuracy']:9.1%} of the test photos right")
+
+
+CASES = {
+    "step": lambda bench: fixed_batch(bench, "step", passes=3),
+    "score": lambda bench: fixed_batch(bench, "score", passes=1),
+    "job": lambda bench: job(bench, large=False),
+    "job-large": lambda bench: job(bench, large=True),
+    "input": lambda bench: input_alone(bench, large=False),
+    "input-large": lambda bench: input_alone(bench, large=True),
+    "accuracy": accuracy,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--torch-python", default=sys.executable, help="has torch and timm")
+    parser.add_argument("--backbone", choices=BACKBONES, default=BACKBONES[0])
+    parser.add_argument("--batches", type=int, nargs="+", default=[32], help="jobs take the first")
+    parser.add_argument("--rounds", type=int, default=1, help="turns for each side")
+    parser.add_argument("--photos", type=int, help="to train on (128 on a CPU, else 2,048)")
+    parser.add_argument("--sides", nargs="+", choices=["cdnet", "peer", "peer, same allocator"])
+    parser.add_argument("--data", help="for accuracy: a folder with train/ and test/")
+    arguments = parser.parse_args()
+    for case in arguments.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            CASES[case](Bench(arguments, folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Train as a Kubernetes JobSet, one pod a GPU node, from an image built with launch/Dockerfile:
+#   launch/kubernetes.sh IMAGE --config=pdr2018 --config.data.path=gs://... --workdir=gs://...
+# NAME (cdnet), NODES (2), GPUS (4 a node) and CDNET_CACHE shape the job.
+# With DRY_RUN=1, print the manifest and apply nothing.
+set -euo pipefail
+
+if (($# < 2)) || [[ $1 == -* ]]; then
+    echo "Usage: $0 IMAGE --config=CONFIG --workdir=gs://BUCKET/RUN [more arguments]" >&2
+    exit 2
+fi
+
+# Values go in as JSON, which is YAML. Kubernetes reads $(NAME) in them, unless the $ is doubled.
+manifest=$("${PYTHON:-python3}" - "$(dirname "$0")/jobset.yaml" "$@" << 'PYTHON'
+import json, os, pathlib, string, sys
+
+template, image, *words = sys.argv[1:]
+values = {
+    "name": os.environ.get("NAME", "cdnet"),
+    "nodes": int(os.environ.get("NODES", 2)),
+    "gpus": int(os.environ.get("GPUS", 4)),
+    "cache": os.environ.get("CDNET_CACHE", "/tmp/cdnet"),
+    "image": image,
+    "arguments": [word.replace("$", "$$") for word in ("train", "--distributed", *words)],
+}
+text = string.Template(pathlib.Path(template).read_text())
+print(text.substitute({key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}))
+PYTHON
+)
+if [[ -n ${DRY_RUN:-} ]]; then
+    echo "$manifest"
+else
+    kubectl apply --filename=- <<< "$manifest"
+fi

@@ -1,0 +1,73 @@
+"""The pages in a real browser, with class names that would be markup or formulas."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from cdnet.data import sources
+from cdnet.main import main
+from tests.helpers import read_csv, read_metrics, train_words
+
+NAMES = ["<b>x</b>", "=1+1", '"><script>document.title="ran"</script>', "$锈病^$"]
+FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def manifest(leaves, tmp_path_factory):
+    folder = shutil.copytree(leaves, tmp_path_factory.mktemp("odd") / "data")
+    files = sorted(folder.glob("*/*"))
+    files.append(shutil.copy(files[0], folder / "<i>copy.png"))
+    quoted = [name.replace('"', '""') for name in NAMES]
+    rows = [
+        f'{file.relative_to(folder)},"{quoted[number % 4]}"' for number, file in enumerate(files)
+    ]
+    (folder / "labels.csv").write_text(
+        "\n".join(["image,label", *rows, "<u>gone.png,=1+1"]), encoding="utf-8"
+    )
+    return folder / "labels.csv"
+
+
+@pytest.fixture
+def visit():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=FLAGS
+        ).new_page()
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+
+        def go(file):
+            page.goto(file.as_uri())
+            assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+            assert page.locator("script, i, u, td b, b b").count() == 0
+            assert page.evaluate(
+                "document.images.length && [...document.images].every(i => i.naturalWidth)"
+            )
+            assert "<u>gone.png" in page.inner_text("body")
+            return page
+
+        yield go
+
+
+def test_the_report_and_its_tables(manifest, tmp_path, visit):
+    assert main(train_words(manifest, tmp_path)) == 0
+    test = read_metrics(tmp_path)["test"]
+    assert test["classes"] == sorted(NAMES)
+    assert "'=1+1" in {row["label"] for row in read_csv(tmp_path / "predictions.csv")}
+    assert {p.label for p in sources.read(str(tmp_path / "predictions.csv")).photos} == set(NAMES)
+
+    page = visit(tmp_path / "report.html")
+    assert page.locator("#classes td:first-child").all_inner_texts() == sorted(NAMES)
+    assert f"{test['accuracy']:.1%}" in page.inner_text(".tiles")
+    assert page.locator(".curves svg").count() == 4
+    counts = page.locator("#confusion rect + text").all_text_contents()
+    assert list(map(int, counts)) == [n for row in test["confusion_matrix"] for n in row if n]
+
+
+def test_the_audit_page(manifest, tmp_path, visit):
+    assert main(["audit", str(manifest), f"--out={tmp_path}"]) == 0
+    page = visit(tmp_path / "audit.html")
+    assert sorted(page.locator(".group b").all_inner_texts()) == sorted([NAMES[0], NAMES[3]])

@@ -1,0 +1,235 @@
+"""Real processes on loopback: kills, full disks and several hosts."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cdnet.process import HEARTBEAT_SECONDS
+from tests.helpers import assert_same_run, read_csv, read_metrics, train_words, weights
+
+pytestmark = pytest.mark.slow
+
+# SGD, because Adam turns rounding errors in tiny gradients into whole steps. 13 photos are tested.
+SETTINGS = {
+    "train.optimizer": "sgd",
+    "train.learning_rate": 0.001,
+    "data.test_fraction": 0.17,
+    "data.val_fraction": 0.15,
+}
+LONG = {"train.epochs": 30, "train.checkpoint_every": 10}
+ENDLESS = {"train.epochs": 10_000, "train.checkpoint_every": 10**6}
+
+
+class Runs:
+    def __init__(self, leaves):
+        self.leaves, self.started = leaves, []
+
+    def words(self, folder, settings=None):
+        return train_words(self.leaves, folder, SETTINGS | (settings or {}))
+
+    def open(self, command, devices=1, **options):
+        variables = {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": str(devices),
+            "PYTHON": sys.executable,
+        }
+        process = subprocess.Popen(
+            command,
+            env=os.environ | variables,
+            stderr=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+        self.started.append(process)
+        return process
+
+    def start(self, folder, settings=None, hosts=1, devices=1):
+        command = [sys.executable, "-m", "cdnet.main", *self.words(folder, settings)]
+        if hosts == 1:
+            return [self.open(command, devices)]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            command += [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--processes={hosts}"]
+        return [self.open([*command, f"--process-id={host}"], devices) for host in range(hosts)]
+
+    def finish(self, folder, settings=None, hosts=1, devices=1):
+        return [end(process, 0) for process in self.start(folder, settings, hosts, devices)]
+
+
+def end(process, code, timeout=180):
+    output = "".join(process.communicate(timeout=timeout))
+    assert process.returncode == code, output
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def steps(folder):
+    return [int(child.name) for child in folder.glob("checkpoints/*") if child.name.isdecimal()]
+
+
+@pytest.fixture(scope="module")
+def runs(leaves):
+    runs = Runs(leaves)
+    yield runs
+    for process in runs.started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def straight(runs, tmp_path_factory):
+    runs.finish(folder := tmp_path_factory.mktemp("straight"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def straight_long(runs, tmp_path_factory):
+    runs.finish(folder := tmp_path_factory.mktemp("long"), LONG)
+    return folder
+
+
+def assert_close(run, other):
+    for name, value in weights(other).items():
+        np.testing.assert_allclose(weights(run)[name], value, rtol=1e-3, atol=2e-5, err_msg=name)
+    for file, exact, close in (
+        ("history.csv", "step", "loss"),
+        ("predictions.csv", "image", "confidence"),
+    ):
+        rows, wanted = read_csv(run / file), read_csv(other / file)
+        assert [row[exact] for row in rows] == [row[exact] for row in wanted]
+        np.testing.assert_allclose(
+            *([float(row[close]) for row in table] for table in (rows, wanted)), rtol=1e-3
+        )
+
+
+def test_kills_between_and_during_saves(runs, straight_long, tmp_path):
+    def saving():
+        return [
+            child
+            for child in tmp_path.glob("checkpoints/*tmp*")
+            if int(child.name.split(".")[0]) > 80
+        ]
+
+    (process,) = runs.start(tmp_path, LONG)
+    wait_for(lambda: max(steps(tmp_path), default=0) >= 30, process)
+    process.kill()
+    end(process, -signal.SIGKILL)
+
+    (process,) = runs.start(tmp_path, LONG)
+    while True:  # Freeze it, to be sure that the kill finds the save half done.
+        wait_for(saving, process)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        if saving():
+            break
+        process.send_signal(signal.SIGCONT)
+    process.kill()
+    end(process, -signal.SIGKILL)
+
+    runs.finish(tmp_path, LONG)
+    assert read_metrics(tmp_path)["resumed_from_step"] >= 80
+    assert_same_run(tmp_path, straight_long)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CDNET_TEST_KILLS", 2))))
+def test_a_kill_at_a_random_moment(runs, straight_long, tmp_path, seed):
+    took = (straight_long / "metrics.json").stat().st_mtime - (
+        straight_long / "config.json"
+    ).stat().st_mtime
+    delay = random.Random(seed).uniform(0, took)
+    for attempt in range(10):  # A run that ends before its kill proves nothing: try sooner.
+        folder = tmp_path / str(attempt)
+        (process,) = runs.start(folder, LONG)
+        wait_for((folder / "config.json").exists, process)
+        time.sleep(delay * 0.7**attempt)
+        process.kill()
+        process.communicate()
+        if not (folder / "metrics.json").exists():
+            break
+    assert process.returncode == -signal.SIGKILL
+    runs.finish(folder, LONG)
+    assert_same_run(folder, straight_long)
+
+
+def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(runs, straight, tmp_path):
+    runs.finish(tmp_path, {"train.epochs": 1})
+    limited = ["bash", "-c", 'ulimit -f 64; exec "$@"', "-", sys.executable, "-m", "cdnet.main"]
+    output = end(runs.open([*limited, *runs.words(tmp_path)]), 2)
+    assert "checkpoint could not be written" in output
+    assert "Traceback" not in output
+    assert max(steps(tmp_path)) == 7
+    runs.finish(tmp_path)
+    assert_same_run(tmp_path, straight)
+
+
+def test_two_hosts_of_two_devices_match_one_process(runs, straight, tmp_path):
+    lead, other = runs.finish(tmp_path, hosts=2, devices=2)
+    assert "4 × cpu on 2 hosts" in lead
+    assert "Epoch" not in other and "Report" not in other
+    assert read_metrics(tmp_path)["test"]["count"] == 13
+    assert_close(tmp_path, straight)
+
+
+def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
+    for hosts in (1, 2):
+        runs.finish(tmp_path / str(hosts), {"train.accumulate": 2}, hosts)
+    assert_close(tmp_path / "2", tmp_path / "1")
+
+
+@pytest.mark.parametrize("first, then", [(2, 1), (1, 2)])
+def test_a_checkpoint_resumes_on_another_number_of_hosts(runs, straight, tmp_path, first, then):
+    runs.finish(tmp_path, {"train.epochs": 1}, hosts=first, devices=first)
+    runs.finish(tmp_path, hosts=then, devices=then)
+    assert read_metrics(tmp_path)["resumed_from_step"] == 7
+    assert_close(tmp_path, straight)
+
+
+def test_sigterm_to_one_host_stops_both_at_a_good_checkpoint(runs, tmp_path):
+    run, unbroken = tmp_path / "run", tmp_path / "unbroken"
+    hosts = runs.start(run, ENDLESS, hosts=2)
+    wait_for((run / "history.csv").exists, hosts[0])
+    hosts[1].terminate()
+    for host in hosts:
+        end(host, 143)
+    (saved,) = steps(run)
+    for folder in (run, unbroken):
+        runs.finish(folder, {"train.epochs": saved // 7 + 2}, hosts=2)
+    assert read_metrics(run)["resumed_from_step"] == saved
+    assert_same_run(run, unbroken)
+
+
+@pytest.mark.parametrize("killed", [0, 1])
+def test_sigkill_of_one_host_ends_the_other(runs, tmp_path, killed):
+    hosts = runs.start(tmp_path, ENDLESS | {"train.checkpoint_every": 20}, hosts=2)
+    wait_for(lambda: steps(tmp_path), hosts[0])
+    hosts[killed].kill()
+    hosts[1 - killed].communicate(timeout=HEARTBEAT_SECONDS + 30)
+    assert hosts[1 - killed].returncode != 0
+
+
+def test_the_local_launcher_passes_signals_and_spaces_through(runs, tmp_path):
+    folder, script = tmp_path / "my run", Path(__file__).parents[2] / "launch" / "local.sh"
+    launcher = runs.open([script, "2", *runs.words(folder, ENDLESS)])
+    try:
+        wait_for((folder / "history.csv").exists, launcher)
+    finally:
+        launcher.terminate()
+    assert "on 2 hosts" in end(launcher, 143)
+    (saved,) = steps(folder)
+    end(runs.open([script, "2", *runs.words(folder, {"train.epochs": saved // 7 + 1})]), 0)
+    assert read_metrics(folder)["resumed_from_step"] == saved

@@ -1,0 +1,78 @@
+import math
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from cdnet import config
+from cdnet.data.loader import Batch
+from cdnet.training.optimizer import make_optimizer, make_schedule
+from cdnet.training.step import Step
+from cdnet.workflows.train import make_step
+from tests.helpers import SMALL
+
+
+class LeastSquares:
+    measures = ("loss",)
+
+    def prepare(self, batch, key):
+        return batch
+
+    def evaluate(self, variables, inputs, key):
+        return {"loss": (inputs[0] @ variables["params"]["w"] - inputs[1])[:, 0] ** 2}, {}
+
+
+@pytest.mark.parametrize("parts", [1, 4])
+def test_the_papers_sgd_in_any_number_of_parts(parts):
+    rng = np.random.default_rng(0)
+    x, y, w = (rng.normal(size=shape).astype(np.float32) for shape in [(8, 3), (8, 1), (3, 1)])
+    train = config.resolve({"train.learning_rate": 0.05, "train.weight_decay": 0.1}).train
+    step = Step(LeastSquares(), make_optimizer(train, make_schedule(train, 1)), 0, parts)
+    state, velocity, losses = step.first_state({"params": {"w": w}}), 0, []
+    for _ in range(3):
+        state, loss = jax.jit(step.__call__)(state, (x, y))
+        losses.append(np.mean((x @ w - y) ** 2))
+        velocity = 0.99 * velocity + 2 * x.T @ (x @ w - y) / 8 + 0.1 * w
+        w = w - 0.05 * velocity
+        assert loss == pytest.approx(losses[-1], rel=1e-5)
+    np.testing.assert_allclose(state.variables["params"]["w"], w, rtol=1e-5)
+    assert state.averages["loss"].compute() == pytest.approx(np.mean(losses), rel=1e-5)
+
+
+def test_warm_up_and_cosine_decay():
+    settings = {"schedule": "cosine", "warmup_epochs": 1, "epochs": 3, "learning_rate": 1}
+    schedule = make_schedule(
+        config.resolve({f"train.{k}": v for k, v in settings.items()}).train, 4
+    )
+    wanted = [0.2, 0.4, 0.6, 0.8] + [(1 + math.cos(math.pi * step / 8)) / 2 for step in range(8)]
+    np.testing.assert_allclose([schedule(step) for step in range(12)], wanted, atol=1e-6)
+
+
+def test_adamw_decays_kernels_alone():
+    train = config.resolve({"train.optimizer": "adamw", "train.weight_decay": 0.5}).train
+    optimizer, params = (
+        make_optimizer(train, lambda _: 0.1),
+        {"k": np.ones((1, 1)), "b": np.ones(1)},
+    )
+    updates, _ = optimizer.update(
+        jax.tree.map(np.zeros_like, params), optimizer.init(params), params
+    )
+    assert (updates["k"].item(), updates["b"].item()) == pytest.approx((-0.05, 0))
+
+
+@pytest.mark.parametrize(
+    "random",
+    [{}, {"model.dropout": 0.5}, {"augment.rotation": 20}],
+    ids=["none", "dropout", "augmentation"],
+)
+def test_randomness_is_new_at_each_step(random):
+    still = {"augment.crop": 1, "augment.zoom": 0, "augment.rotation": 0, "augment.flip": False}
+    settings = config.resolve(SMALL | still | {"model.dropout": 0} | random)
+    network, step = make_step(settings, 3, optax.constant_schedule(0.0))
+    batch = Batch(
+        np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8), np.arange(4) % 3
+    )
+    run = jax.jit(step.__call__)
+    state, first = run(step.first_state(network.new_variables(0)), batch)
+    assert bool(run(state, batch)[1] != first) == bool(random)
