@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,8 +52,15 @@ def show_messages() -> None:
     log.handlers = [_AboveTheBar()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    for library in ("absl", "huggingface_hub", "pooch", "matplotlib"):
+    for library in ("huggingface_hub", "pooch", "matplotlib"):
         logging.getLogger(library).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="PIL")  # About tags, without naming the file.
+    # A failed save reaches cdnet as one error, but Orbax also logs it from each of its threads, and
+    # TensorStore prints a traceback for each write that was still under way.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = lambda lost: (
+        None if str(lost.exc_value) == "Event loop is closed" else sys.__unraisablehook__(lost)
+    )
 
 
 def some(names: Sequence[str], most: float = 5) -> str:

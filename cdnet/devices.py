@@ -1,5 +1,6 @@
 """The devices of every host, as one data-parallel mesh."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -67,3 +68,14 @@ def meet(reason: str) -> None:
     """Wait until every host is here."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(reason)
+
+
+def agree(what: str, value: object) -> None:
+    """Wait until every host is here, and stop all of them unless they hold the same value."""
+    if jax.process_count() > 1:
+        values = multihost_utils.process_allgather(np.uint32(zlib.crc32(repr(value).encode())))
+        if len(set(values.tolist())) > 1:
+            raise UserError(
+                f"The hosts differ on {what}; this one has {value}. Check that all run the same "
+                "command and can read the same files, and start the job again."
+            )

@@ -24,6 +24,7 @@ class Model:
     image_size: int
     variables: Variables
     data_note: str = ""  # Says when the training photos were synthetic, or a sample.
+    data_fingerprint: str = ""
 
     @property
     def network(self) -> Network:
@@ -46,6 +47,7 @@ def save(model: Model, folder: UPath) -> None:
             "std": augment.STD,
         },
         "data_note": model.data_note,
+        "data_fingerprint": model.data_fingerprint,
     }
     paths.write_json(folder / "model.json", description)
 
@@ -72,6 +74,7 @@ def load(folder: UPath) -> Model:
             description["preprocessing"]["image_size"],
             traverse_util.unflatten_dict(tensors, sep="/"),
             description["data_note"],
+            description["data_fingerprint"],
         )
     except (KeyError, TypeError, FileNotFoundError, safetensors.SafetensorError) as error:
         raise UserError(f"The model in {folder} is damaged ({error!r}). Copy it again.") from error

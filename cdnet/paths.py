@@ -50,7 +50,7 @@ def one_writer(folder: UPath) -> Iterator[None]:
 
 
 def write_whole(path: UPath, content: str | bytes) -> None:
-    """Write a file so that no reader, and no kill, ever meets half of it."""
+    """Write a file so that no reader, even after a kill, ever meets half of it."""
     if isinstance(content, str):
         content = content.encode(ENCODING, "backslashreplace")
     if not is_local(path):
@@ -59,7 +59,10 @@ def write_whole(path: UPath, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
+        with open(partial.path, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # Or a power cut could leave it full of zeros.
         os.replace(partial.path, path.path)
     finally:
         partial.unlink(missing_ok=True)

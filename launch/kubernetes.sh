@@ -1,12 +1,16 @@
 #!/usr/bin/env bash
 # Train as a Kubernetes JobSet, one pod a GPU node, from an image built with launch/Dockerfile:
 #   launch/kubernetes.sh IMAGE --config=pdr2018 --config.data.path=gs://... --workdir=gs://...
-# NAME (cdnet), NODES (2), GPUS (4 a node) and CDNET_CACHE shape the job.
+# NAME (cdnet), NODES (2), GPUS (4 a node) and WORKER_CACHE (the pods' CDNET_CACHE) shape the job.
 # With DRY_RUN=1, print the manifest and apply nothing.
 set -euo pipefail
 
 if (($# < 2)) || [[ $1 == -* ]]; then
     echo "Usage: $0 IMAGE --config=CONFIG --workdir=gs://BUCKET/RUN [more arguments]" >&2
+    exit 2
+fi
+if [[ " $* " != *" --workdir"[=\ ]gs://* ]]; then
+    echo "A pod's disk vanishes with it: give --workdir=gs://BUCKET/RUN" >&2
     exit 2
 fi
 
@@ -19,7 +23,7 @@ values = {
     "name": os.environ.get("NAME", "cdnet"),
     "nodes": int(os.environ.get("NODES", 2)),
     "gpus": int(os.environ.get("GPUS", 4)),
-    "cache": os.environ.get("CDNET_CACHE", "/tmp/cdnet"),
+    "cache": os.environ.get("WORKER_CACHE", "/tmp/cdnet"),
     "image": image,
     "arguments": [word.replace("$", "$$") for word in ("train", "--distributed", *words)],
 }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Train on every worker of a TPU VM, on which cdnet is installed with the tpu and gcs extras:
 #   launch/tpu.sh NAME ZONE --config=pdr2018 --config.data.path=gs://... --workdir=gs://...
-# CDNET_CACHE and PYTHON, if set, apply on the workers. With DRY_RUN=1, print and run nothing.
+# WORKER_CACHE (their CDNET_CACHE) and PYTHON apply on the workers.
+# With DRY_RUN=1, print and run nothing.
 set -euo pipefail
 
 if (($# < 3)) || [[ $1 == -* || $2 == -* ]]; then
@@ -15,7 +16,7 @@ if [[ " $* " != *" --workdir"[=\ ]gs://* ]]; then
     exit 2
 fi
 
-remote=(env ${CDNET_CACHE:+"CDNET_CACHE=$CDNET_CACHE"} "${PYTHON:-python3}" -m cdnet.main train --distributed "$@")
+remote=(env ${WORKER_CACHE:+"CDNET_CACHE=$WORKER_CACHE"} "${PYTHON:-python3}" -m cdnet.main train --distributed "$@")
 command=(gcloud compute tpus tpu-vm ssh "$name" "--zone=$zone" --worker=all "--command=$(printf '%q ' "${remote[@]}")")
 if [[ -n ${DRY_RUN:-} ]]; then
     printf '%q ' "${command[@]}"

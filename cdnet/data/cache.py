@@ -40,6 +40,9 @@ class PhotoCache:
     size: int
     entries: dict[str, Entry]
 
+    def digest(self, name: str) -> str:
+        return self.entries[name].digest
+
     def read(self, names: Sequence[str]) -> UInt8[np.ndarray, "photo size size 3"]:
         pixels = np.empty((len(names), self.size, self.size, 3), np.uint8)
         length = self.size * self.size * 3

@@ -33,15 +33,18 @@ class Dataset:
         return sorted({photo.label for photo in self.split("train")})
 
     def fingerprint(self) -> str:
-        """Changes with any photo's bytes, name, label or split, but not with the data's place."""
-        rows = [(p.name, p.label, p.split, self.cache.entries[p.name].digest) for p in self.photos]
+        """Changes with any photo's bytes, label, split or order, but not with the data's place."""
+        rows = [(p.label, p.split, self.cache.digest(p.name)) for p in self.photos]
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]
 
-    def copied_from_training(self) -> set[str]:
-        """The training photos that have copies in other splits, and those copies."""
-        training = {photo.name for photo in self.split("train")}
-        groups = self.findings.across_splits
-        return {name for group in groups if training.intersection(group) for name in group}
+    def seen_before(self, split: str) -> set[str]:
+        """A split's photos with a copy in train or, for test, in val, which picks the epoch."""
+        earlier = ("train", "val") if split == "test" else ("train",)
+        seen = {photo.name for photo in self.photos if photo.split in earlier}
+        copied = {
+            n for group in self.findings.across_splits if seen.intersection(group) for n in group
+        }
+        return copied & {photo.name for photo in self.split(split)}
 
 
 def survey(listing: Listing, size: int) -> Dataset:
@@ -75,7 +78,12 @@ def prepare(config: ConfigDict) -> Dataset:
     _say_unused_fractions(config, {photo.split for photo in chosen})
     found = data.findings
     photos = splits.assign(
-        data.photos, found.duplicates, config.test_fraction, config.val_fraction, config.split_seed
+        data.photos,
+        data.cache.digest,
+        found.duplicates,
+        config.test_fraction,
+        config.val_fraction,
+        config.split_seed,
     )
     findings = Findings.of(photos, found.duplicates, found.unreadable, found.unlabelled)
     data = dataclasses.replace(data, photos=photos, findings=findings, note=note)
@@ -95,7 +103,12 @@ def _choose(photos: list[Photo], include: Sequence[str], exclude: Sequence[str])
     kept = (wanted or labels) - unwanted
     if not kept & labels:
         raise UserError(f"data.include and data.exclude leave none of {some(sorted(labels))}.")
-    return [photo for photo in photos if photo.label in kept]
+    chosen = [photo for photo in photos if photo.label in kept]
+    if lost := sorted({photo.split for photo in photos} - {photo.split for photo in chosen}):
+        raise UserError(
+            f"data.include and data.exclude leave no photo in the data's {lost[0]} split."
+        )
+    return chosen
 
 
 def _check_readable(listed: list[Photo], data: Dataset, limit: float) -> None:

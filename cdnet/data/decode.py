@@ -1,19 +1,22 @@
 """The one function from a file to pixels."""
 
+import contextlib
 import functools
 import io
+import struct
 from typing import IO
 
 import numpy as np
 import pi_heif
 from jaxtyping import UInt8
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 # Part of the cache's key: raise it whenever `decode` gives other pixels.
 VERSION = 1
 DESCRIPTION = "upright by EXIF, sRGB, over white, stretched to a square with Pillow's bilinear"
 MAX_PIXELS = 200_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "GIF", "AVIF", "PPM", "JPEG2000")
+ORIENTATION = ExifTags.Base.Orientation
 
 Pixels = UInt8[np.ndarray, "height width 3"]
 
@@ -41,10 +44,12 @@ def decode(file: IO[bytes], size: int) -> Pixels:
         image: Image.Image = Image.open(file, formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        image.draft(None, (size, size))  # A JPEG decodes at 1/2, 1/4 or 1/8 scale when it can.
-        ImageOps.exif_transpose(image, in_place=True)
+        # A JPEG decodes at 1/2, 1/4 or 1/8 scale when it can; the box leaves out its padding.
+        _, box = image.draft(None, (size, size)) or (None, None)
+        image.load()
         profile = image.info.get("icc_profile")
-        image = _eight_bit(image).resize((size, size), Image.Resampling.BILINEAR)
+        small = _eight_bit(image).resize((size, size), Image.Resampling.BILINEAR, box)
+        image = _upright(small, image)
         if profile and (transform := _to_srgb(profile, image.mode)):
             image = transform.apply(image)
         return np.asarray(image.convert("RGB"))
@@ -54,6 +59,13 @@ def decode(file: IO[bytes], size: int) -> Pixels:
         raise Unreadable("empty, or not a photo in a known format") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise Unreadable(str(error) or type(error).__name__) from error
+
+
+def _upright(small: Image.Image, original: Image.Image) -> Image.Image:
+    small.info = {}
+    with contextlib.suppress(SyntaxError, ValueError, struct.error):  # Broken tags, sound pixels.
+        small.getexif()[ORIENTATION] = original.getexif().get(ORIENTATION, 1)
+    return ImageOps.exif_transpose(small)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

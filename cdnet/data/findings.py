@@ -20,6 +20,7 @@ class Findings:
     label_conflicts: list[list[str]]
     groups_across_splits: list[str]
     missing_classes: dict[str, list[str]]
+    lacks_leaf_map: bool
     imbalance: float  # The largest class over the smallest.
 
     @classmethod
@@ -50,6 +51,7 @@ class Findings:
             label_conflicts=[g for g in copies if len({by_name[n].label for n in g}) > 1],
             groups_across_splits=sorted(group for group, count in sides.items() if count > 1),
             missing_classes={split: labels for split, labels in absent.items() if labels},
+            lacks_leaf_map=all("___" in label for label in totals) and not sides,
             imbalance=max(totals.values(), default=1) / min(totals.values(), default=1),
         )
 
@@ -72,5 +74,10 @@ class Findings:
         for split, labels in self.missing_classes.items():
             cost = " Their photos in other splits count as errors." if split == "train" else ""
             yield f"Classes with no {split} photo: {some(labels, 10)}.{cost}"
+        if self.lacks_leaf_map:
+            yield (
+                "This looks like PlantVillage without its leaf-map.json, so photos of one leaf may "
+                "lie on both sides of a split."
+            )
         if self.imbalance >= IMBALANCE_WORTH_SAYING:
             yield f"The largest class has {self.imbalance:.0f} times the photos of the smallest."

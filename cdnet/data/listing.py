@@ -9,13 +9,17 @@ from typing import IO, Protocol
 from upath import UPath
 
 SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
+    word + ending: split
+    for split, words in {
+        "train": ("train", "training"),
+        "val": ("val", "valid", "validation"),
+        "test": ("test", "testing"),
+    }.items()
+    for word in words
+    for ending in (
+        "",
+        *(gap + noun for gap in ("", " ", "_", "-") for noun in ("set", "data", "images")),
+    )
 }
 LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}  # And whatever starts with a dot.
 
@@ -58,11 +62,22 @@ class Folder:
         return str(self.root)
 
     def stamp(self, name: str) -> str:
-        info = self.root.fs.info(posixpath.join(self.root.path, name))
+        info = self.root.fs.info(self._path(name))
         return " ".join(str(info.get(key)) for key in ("size", "mtime", "created", "generation"))
 
     def open(self, name: str) -> IO[bytes]:
-        return self.root.fs.open(posixpath.join(self.root.path, name), "rb")
+        return self.root.fs.open(self._path(name), "rb")
+
+    def _path(self, name: str) -> str:
+        """A table may spell an accent otherwise than the disk does."""
+        path = posixpath.join(self.root.path, name)
+        if name.isascii():
+            return path
+        others = (
+            posixpath.join(self.root.path, unicodedata.normalize(form, name))
+            for form in ("NFC", "NFD")
+        )
+        return next(filter(self.root.fs.exists, (path, *others)), path)
 
     def walk(self, folder: str = "", above: tuple[int | None, ...] = ()) -> Iterator[str]:
         """Every file's name, without litter. Links are followed, unless they lead in a circle."""

@@ -3,15 +3,16 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cdnet.data.copies import connected
-from cdnet.data.listing import Photo, composed
+from cdnet.data.listing import Photo
 from cdnet.errors import UserError
 
 
 def assign(
     photos: Sequence[Photo],
+    digest: Callable[[str], str],
     copies: Sequence[Sequence[str]],
     test_fraction: float,
     val_fraction: float,
@@ -27,7 +28,9 @@ def assign(
     for name, fraction in (("test", test_fraction), ("val", val_fraction)):
         if fraction and name not in split.values():
             training = [[p for p in group if split[p.name] == "train"] for group in groups]
-            held = _carve([group for group in training if group], fraction, f"{seed} {name}")
+            held = _carve(
+                [group for group in training if group], fraction, f"{seed} {name}", digest
+            )
             if not held:
                 raise UserError(
                     f"No photos can be held out as {name} without leaving a class untrained. Each "
@@ -46,15 +49,18 @@ def _groups(photos: Sequence[Photo], copies: Sequence[Sequence[str]]) -> list[li
     return [[photos[index] for index in group] for group in connected(len(photos), pairs)]
 
 
-def _carve(groups: list[list[Photo]], fraction: float, salt: str) -> list[Photo]:
+def _carve(
+    groups: list[list[Photo]], fraction: float, salt: str, digest: Callable[[str], str]
+) -> list[Photo]:
     """Go through the groups in the order of a hash, taking each that brings the counts nearer.
 
-    A hash, unlike a library's shuffle, is the same on every machine and in every version.
+    A hash of the files' bytes, unlike a library's shuffle, is the same on every machine, in every
+    version, and wherever the files lie.
     """
 
     def rank(group: list[Photo]) -> bytes:
-        first = min(composed(photo.name) for photo in group)
-        return hashlib.sha256(f"{salt} {first}".encode(errors="backslashreplace")).digest()
+        first = min(digest(photo.name) for photo in group)
+        return hashlib.sha256(f"{salt} {first}".encode()).digest()
 
     left = collections.Counter(photo.label for group in groups for photo in group)
     lacking = {label: max(fraction * count, 1) for label, count in left.items()}

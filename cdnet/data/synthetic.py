@@ -1,13 +1,10 @@
 """Synthetic leaves, drawn together with their exact leaf and lesion masks."""
 
-import io
-
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 from upath import UPath
 
-from cdnet import paths
 from cdnet.data.decode import Pixels
 
 VERSION = 1
@@ -53,8 +50,7 @@ def write(folder: UPath, per_class: int = 300, size: int = 96, seed: int = 0) ->
     """Class folders of drawn leaves, whose names say that they are synthetic."""
     rng = np.random.default_rng(seed)
     for disease in DISEASES:
+        (folder / f"synthetic {disease}").mkdir(parents=True, exist_ok=True)
         for number in range(per_class):
-            file = io.BytesIO()
-            Image.fromarray(draw(disease, rng, size)[0]).save(file, "PNG", compress_level=1)
-            name = f"synthetic {disease}/{disease}_{number:04}.png"
-            paths.write_whole(folder / name, file.getvalue())
+            with (folder / f"synthetic {disease}/{disease}_{number:04}.png").open("wb") as file:
+                Image.fromarray(draw(disease, rng, size)[0]).save(file, "PNG", compress_level=1)

@@ -37,7 +37,9 @@ def probe(data: Dataset) -> BorderProbe | None:
 
     unsplit = [dataclasses.replace(photo, split="") for photo in data.photos]
     try:
-        photos = splits.assign(unsplit, data.findings.duplicates, HELD_OUT, 0, seed=0)
+        photos = splits.assign(
+            unsplit, data.cache.digest, data.findings.duplicates, HELD_OUT, 0, seed=0
+        )
     except UserError:
         return None
     (x, labels), (held_x, held_labels) = (

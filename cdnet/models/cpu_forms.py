@@ -43,6 +43,8 @@ def convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
         return _product(x[:, ::stride, ::stride], kernel[0, 0])
     if stride == 1:
         return _unstrided(x, kernel)
+    if stride == 2:
+        return _strided(x, kernel)
     return plain_convolution(x, kernel, stride)
 
 
@@ -108,6 +110,31 @@ def _unstrided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Map
 
 
 _unstrided.defvjp(lambda x, kernel: (_unstrided(x, kernel), (x, kernel)), _unstrided_backward)
+
+
+@jax.custom_vjp
+def _strided(x: Maps, kernel: Kernel) -> Maps:
+    return plain_convolution(x, kernel, 2)
+
+
+def _strided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps, Kernel]:
+    x, kernel = saved
+    window, half = len(kernel), len(kernel) // 2
+    # Patches along one axis, then the other: 14 slices for a stem, not 49 of three channels each.
+    patches = jnp.pad(x, ((0, 0), (half, half), (half, half), (0, 0)))
+    for axis in (2, 1):
+        taps = [lax.slice_in_dim(patches, at, at + x.shape[axis], 2, axis) for at in range(window)]
+        patches = jnp.concatenate(taps, axis=-1)
+    by_kernel = patches.reshape(-1, patches.shape[-1]).T @ gradient.reshape(-1, kernel.shape[-1])
+    if window == 3:
+        padded = _pad_end(gradient)
+        by_input = _collect(lambda cell: _product(padded, kernel[divmod(cell, 3)].T), x.shape)
+    else:  # A stem's, which training never uses.
+        (by_input,) = jax.linear_transpose(lambda x: plain_convolution(x, kernel, 2), x)(gradient)
+    return by_input, by_kernel.reshape(kernel.shape)
+
+
+_strided.defvjp(lambda x, kernel: (_strided(x, kernel), (x, kernel)), _strided_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

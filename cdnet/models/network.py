@@ -62,10 +62,10 @@ class Network(nn.Module):
         """
         rng = np.random.default_rng(seed)
 
-        def draw(path: tuple[str, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
             if leaf.ndim == 1:
                 return np.full(leaf.shape, path[-1] in ("scale", "var"), np.float32)
             variance = (2 if leaf.ndim == 4 else 1) / math.prod(leaf.shape[:-1])
             return rng.standard_normal(leaf.shape, np.float32) * math.sqrt(variance)
 
-        return traverse_util.path_aware_map(draw, self.shapes())
+        return dict(traverse_util.path_aware_map(draw, self.shapes()))

@@ -23,7 +23,7 @@ def render(place: str, data: Dataset, lines: Sequence[str]) -> str:
         kinds = {(by_name[name].label, by_name[name].split): name for name in reversed(group)}
         names = list(dict.fromkeys([*sorted(kinds.values()), *group]))[:PHOTOS_SHOWN]
         return {
-            "identical": len({data.cache.entries[name].digest for name in group}) == 1,
+            "identical": len({data.cache.digest(name) for name in group}) == 1,
             "photos": [(by_name[name], picture(name)) for name in names],
             "count": len(group),
         }

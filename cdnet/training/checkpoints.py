@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import os
+import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from flax import serialization
 from upath import UPath
 
 from cdnet.console import log
-from cdnet.devices import is_lead, meet
+from cdnet.devices import agree, is_lead, meet
 from cdnet.errors import UserError
 from cdnet.models.network import Variables
 from cdnet.training.history import Row
@@ -94,14 +96,14 @@ class Checkpoints:
             except (UserError, PermissionError, MemoryError):
                 raise
             except Exception as error:  # Orbax and TensorStore raise many types.
-                log.warning("The checkpoint of step %d is damaged: %s", step, _first_line(error))
+                log.warning("The checkpoint of step %d is damaged: %s", step, _cause(error))
                 damaged.append(step)
         else:
             raise UserError(
-                f"No checkpoint in {self.folder} can be read. Restore them from a copy, or start "
-                "again with another --workdir."
+                f"No checkpoint in {self.folder} can be read. Restore them from a copy, or use "
+                "another --workdir, with model.start_from if this run has a model."
             )
-        meet("checkpoint read")
+        agree("the newest readable checkpoint", step)
         for bad in damaged if is_lead() else ():
             aside = self.folder / f"damaged-{bad}-{time.time():.0f}"
             self.folder.fs.mv((self.folder / str(bad)).path, aside.path, recursive=True)
@@ -130,7 +132,7 @@ class Checkpoints:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             raise UserError(
-                f"A checkpoint could not be written in {self.folder}: {_first_line(error)}\n"
+                f"A checkpoint could not be written in {self.folder}: {_cause(error)}\n"
                 "Earlier ones are intact. Make room on that disk, and run the same command again."
             ) from error
 
@@ -149,5 +151,8 @@ def _checksum(arrays: Any) -> int:
     return total
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].partition(" [source locations")[0][:400] or repr(error)
+def _cause(error: Exception) -> str:
+    """The first line or, of TensorStore's long messages, the operating system's part."""
+    if match := re.search(r"\[OS error \d+: ([^\]]+)\]|os_error_code='(\d+)'", str(error)):
+        return match[1] or os.strerror(int(match[2]))
+    return str(error).partition("\n")[0][:200] or repr(error)

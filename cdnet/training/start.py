@@ -8,12 +8,13 @@ from ml_collections import ConfigDict
 
 from cdnet import model_folder, paths
 from cdnet.console import log
+from cdnet.data.dataset import Dataset
 from cdnet.errors import UserError
 from cdnet.models import pretrained
 from cdnet.models.network import Network, Variables
 
 
-def first_variables(config: ConfigDict, network: Network, classes: Sequence[str]) -> Variables:
+def first_variables(config: ConfigDict, network: Network, data: Dataset) -> Variables:
     """On the host, and the same on every host."""
     model = config.model
     earlier = model_folder.load(paths.as_path(model.start_from)) if model.start_from else None
@@ -24,7 +25,11 @@ def first_variables(config: ConfigDict, network: Network, classes: Sequence[str]
     if file:
         variables |= pretrained.read(file, traverse_util.unflatten_dict(variables))
     if earlier:
-        _carry_over(earlier, network, classes, variables)
+        _carry_over(earlier, network, data.classes, variables)
+        if earlier.data_fingerprint != data.fingerprint():
+            log.warning(
+                "It learnt from other data. If that held these test photos, scores will flatter."
+            )
     return traverse_util.unflatten_dict(variables)
 
 

@@ -22,7 +22,7 @@ def run(place: str, folder: UPath) -> list[str]:
     lines += [str(border)] if border else []
     identical: dict[str, list[str]] = {}
     for name in sorted(name for group in data.findings.duplicates for name in group):
-        identical.setdefault(data.cache.entries[name].digest, []).append(name)
+        identical.setdefault(data.cache.digest(name), []).append(name)
     record = {
         "photos": len(data.photos),
         **dataclasses.asdict(data.findings),

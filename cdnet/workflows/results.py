@@ -40,13 +40,15 @@ def write(
     resumed_from: int,
 ) -> dict[str, Any]:
     figures: dict[str, Any] = {}
-    copied, trained = data.copied_from_training(), set(data.classes)
+    trained = set(data.classes)
     for split, results in scored.items():
         figures[split] = metrics.summary(results) | {
+            "epochs": config.train.epochs,
             "step": kept_step,
             "note": data.note,
             "classes_not_in_training": sorted({result.label for result in results} - trained),
         }
+        copied = data.seen_before(split)
         unseen = [result for result in results if result.image not in copied]
         if len(unseen) < len(results):
             clean = metrics.summary(unseen) if unseen else {"count": 0}

@@ -15,7 +15,7 @@ from cdnet import __version__, paths
 from cdnet.config import KEYS, flatten
 from cdnet.console import some
 from cdnet.data.dataset import Dataset
-from cdnet.devices import is_lead, meet
+from cdnet.devices import agree, is_lead
 from cdnet.errors import UserError
 from cdnet.training.checkpoints import saved_steps
 from cdnet.training.history import EVENTS
@@ -27,10 +27,8 @@ MAY_CHANGE = {
     "train.profile",
     "data.path",
 }
-WRITTEN = (
-    *("config.json", "metrics.json", "history.csv", "predictions.csv", "report.html"),
-    *("checkpoints", "model", EVENTS),
-)
+RESULTS = ("model", "predictions.csv", "report.html", "metrics.json")
+WRITTEN = (*RESULTS, "config.json", "history.csv", "checkpoints", EVENTS)
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 ELSEWHERE = "Choose another --workdir, or delete this one to start again."
 
@@ -58,7 +56,7 @@ def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
                 f"{folder} holds {some(taken)}, and no cdnet run. Choose another --workdir."
             )
         return None
-    if not (saved_steps(folder / "checkpoints") or (folder / "model").exists()):
+    if not (saved_steps(folder / "checkpoints") or any((folder / n).exists() for n in RESULTS)):
         return None  # It never got as far as saving anything.
     before = {name: key.default for name, key in KEYS.items()} | flatten(stored["config"])
     changes = [
@@ -82,16 +80,19 @@ def begin(
 ) -> bool:
     """Describe the run in `config.json`. False if it is finished already."""
     description = _describe(config, data)
+    agree("the data", description["data"]["fingerprint"])
     finished = False
     if stored:
         _check_data(folder, stored["data"], description["data"])
-        epochs = stored["config"]["train"]["epochs"]
-        finished = epochs == config.train.epochs and (folder / "metrics.json").exists()
+        finished = all((folder / name).exists() for name in RESULTS) and (
+            paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
+        )
         if not finished:
-            _check_can_go_on(folder, config.train, epochs, steps_per_epoch)
-    meet("run folder checked")
+            _check_can_go_on(
+                folder, config.train, stored["config"]["train"]["epochs"], steps_per_epoch
+            )
+    agree("whether the run is finished", finished)
     if is_lead() and not finished:
-        (folder / "metrics.json").unlink(missing_ok=True)  # It marks a finished run.
         paths.write_json(folder / "config.json", description)
     return not finished
 
@@ -117,7 +118,7 @@ def _check_can_go_on(
         f"start a new run from its model: --config.model.start_from={folder} --workdir=NEW_FOLDER"
     )
     if not done:
-        raise UserError(f"{folder} has a model but no checkpoint to go on from. You can {anew}")
+        raise UserError(f"{folder} has results but no checkpoint to go on from. You can {anew}")
     if (
         train.epochs != epochs_before
         and train.schedule != "constant"

@@ -71,6 +71,8 @@ def _plan(train: ConfigDict, data: Dataset, folder: UPath) -> loop.Plan:
             f"train.batch_size ({train.batch_size}) is more than the {photos} training photos. "
             f"Lower it: --config.train.batch_size={2 ** (photos.bit_length() - 1)}"
         )
+    if train.keep == "best" and not data.split("val"):
+        log.warning("There are no val photos for train.keep=best, so the last epoch is kept")
     steps_per_epoch = round(photos / train.batch_size)
     return loop.Plan(
         batch_size=train.batch_size,
@@ -93,7 +95,7 @@ def _fit_and_score(
         at = store.restore(jax.eval_shape(step.first_state, network.shapes()))
         log.info("Resuming from step %d", at.step)
     else:
-        at = Snapshot(0, step.first_state(first_variables(config, network, data.classes)))
+        at = Snapshot(0, step.first_state(first_variables(config, network, data)))
     resumed_from, at.state = at.step, devices.replicate(at.state)
     parameters = parameter_overview.count_parameters(at.state.variables)
     log.info("Model: %s, %s parameters, on %s", config.model.backbone, f"{parameters:,}", devices)
@@ -110,8 +112,14 @@ def _fit_and_score(
         if is_lead():
             variables = at.best or checkpoints.to_host(at.state.variables)
             model = model_folder.Model(
-                network.architecture, data.classes, data.cache.size, variables, data.note
+                network.architecture,
+                data.classes,
+                data.cache.size,
+                variables,
+                data.note,
+                data.fingerprint(),
             )
+            (folder / "metrics.json").unlink(missing_ok=True)  # Of the model with fewer epochs.
             model_folder.save(model, folder / "model")
         meet("model saved")
         # Scored as a user would get it: from the files.

@@ -101,3 +101,13 @@ def test_the_pixel_limit_is_read_from_the_header(side):
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     with pytest.raises(Unreadable, match="200 megapixels"):
         decode(io.BytesIO(content), 48)
+
+
+@pytest.mark.parametrize("side", [97, 193, 385])
+def test_a_jpeg_decoded_at_reduced_scale_is_not_shifted(side):
+    assert gap(encoded(PHOTO.resize((side, side)), "JPEG", quality=95)) < 1.2
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_broken_tags_do_not_cost_the_photo(kind):
+    assert gap(encoded(PHOTO, kind, exif=b"Exif\0\0not a TIFF block")) < 3

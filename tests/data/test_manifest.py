@@ -79,3 +79,13 @@ def test_ambiguous_files_name_the_cause(tmp_path, content, message):
     (tmp_path / "labels.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         sources.read(str(tmp_path / "labels.csv"))
+
+
+def test_accents_and_case_do_not_part_a_group_or_lose_a_file(tmp_path):
+    (tmp_path / "caf\u00e9.png").write_bytes(b"found")
+    text = "image,label,group\ncafe\u0301.png,x,Pre\u0301  1\nb,x,pr\u00e9 1"
+    (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
+    listing = sources.read(str(tmp_path / "labels.csv"))
+    assert {photo.group for photo in listing.photos} == {"pré 1"}
+    with listing.files.open(listing.photos[1].name) as file:
+        assert file.read() == b"found"

@@ -19,6 +19,7 @@ def listed(folder):
     "names, wanted",
     [
         (["a/1.JPG", "a/deep/2.jpeg", "b/no extension"], [("a", ""), ("a", ""), ("b", "")]),
+        (["test_set/a/1.png", "Training Data/a/1.png"], [("a", "train"), ("a", "test")]),
         (["zip/zip/a/1.png", "zip/zip/b/1.png"], [("a", ""), ("b", "")]),
         (
             ["TEST/b/1.png", "Train/a/1.png", "Valid/a/1.png"],
@@ -53,6 +54,7 @@ def test_litter_is_ignored_and_loose_photos_are_counted(tmp_path):
     ]
     write_photos(tmp_path, ["a/1.png", "b/1.png", "cover.png", *litter])
     (tmp_path / "a" / "notes.txt").write_text("leaf")
+    (tmp_path / "notes.csv").write_bytes("café,2".encode("cp1252"))
     listing = sources.read(str(tmp_path))
     assert [photo.name for photo in listing.photos] == ["a/1.png", "b/1.png"]
     assert listing.ignored == ["cover.png"]
@@ -69,6 +71,9 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     "names, message",
     [
         (["train/a/1.png", "extra/a/1.png"], "'train' beside 'extra'"),
+        (["a/train/1.png", "b/train/1.png", "b/old/1.png"], "'train' beside 'old'"),
+        (["x/a/1.png", "x/b/1.png", "y/a/1.png", "y/b/1.png"], "either could be the classes"),
+        (["train/images/1.png", "train/masks/1.png"], "needs class labels"),
         (["train/Rust/1.png", "test/rust/1.png"], "'Rust', 'rust' look like one class"),
     ],
 )
@@ -112,7 +117,7 @@ def test_full_pdr2018_annotations(real_data):
 def test_full_fgvc8_labels(real_data, tmp_path):
     shutil.copy(real_data / "annotations" / "fgvc8" / "train.csv", tmp_path)
     (tmp_path / "train_images").mkdir()
-    photos = splits.assign(sources.read(str(tmp_path)).photos, [], 0.2, 0, seed=0)
+    photos = splits.assign(sources.read(str(tmp_path)).photos, str, [], 0.2, 0, seed=0)
     totals = collections.Counter(photo.label for photo in photos)
     held = collections.Counter(photo.label for photo in photos if photo.split == "test")
     assert (len(photos), len(totals)) == (18_632, 12)

@@ -18,7 +18,9 @@ def sides(photos):
 )
 def test_each_class_gives_its_share(sizes, fraction, seed):
     photos = [Photo(f"{c}/{n}", str(c)) for c, size in enumerate(sizes) for n in range(size)]
-    counts = collections.Counter((p.label, p.split) for p in assign(photos, [], fraction, 0, seed))
+    counts = collections.Counter(
+        (p.label, p.split) for p in assign(photos, str, [], fraction, 0, seed)
+    )
     for label, size in enumerate(sizes):
         assert abs(counts[str(label), "test"] - max(fraction * size, 1)) <= 0.5 + 1e-9
 
@@ -32,19 +34,20 @@ def test_groups_and_copies_stay_together_in_any_order(rows, links, random):
     photos = [Photo(str(n), label, group=group) for n, (label, group) in enumerate(rows)]
     copies = [[str(n) for n in link] for link in links if max(link) < len(photos)]
     photos += [Photo(f"alone {n}", "abc"[n % 3]) for n in range(9)]
-    split = sides(assign(photos, copies, 0.2, 0.1, 0))
+    split = sides(assign(photos, str, copies, 0.2, 0.1, 0))
     assert len(split) == len(photos)
     assert set(split.values()) == {"train", "val", "test"}
     assert {p.label for p in photos if split[p.name] == "train"} == set("abc")
     for names in [*copies, *([p.name for p in photos if p.group == g] for g in "pqrstu")]:
         assert len({split[name] for name in names}) <= 1
-    assert sides(assign(random.sample(photos, len(photos)), copies, 0.2, 0.1, 0)) == split
+    assert sides(assign(random.sample(photos, len(photos)), str, copies, 0.2, 0.1, 0)) == split
 
 
 def test_the_split_is_fixed_by_the_seed_for_good():
     photos = [Photo(str(n), "x") for n in range(20)]
     held = [
-        [p.name for p in assign(photos, [], 0.2, 0, seed) if p.split == "test"] for seed in (0, 1)
+        [p.name for p in assign(photos, str, [], 0.2, 0, seed) if p.split == "test"]
+        for seed in (0, 1)
     ]
     assert held == [["8", "9", "12", "17"], ["6", "8", "11", "16"]]
 
@@ -57,7 +60,7 @@ def test_the_datas_own_splits_stay(given_splits, wanted):
     photos = [Photo(str(n), "x", "train") for n in range(10)] + [
         Photo(s, "x", s) for s in given_splits
     ]
-    split = sides(assign(photos, [["0", given_splits[0]]], 0.5, 0.2, 0))
+    split = sides(assign(photos, str, [["0", given_splits[0]]], 0.5, 0.2, 0))
     assert [split[name] for name in given_splits] == wanted
     carved = collections.Counter(split[str(n)] for n in range(10))
     assert carved == ({"train": 10} if "val" in wanted else {"train": 8, "val": 2})
@@ -65,9 +68,9 @@ def test_the_datas_own_splits_stay(given_splits, wanted):
 
 def test_two_fields_give_one_each():
     photos = [Photo(str(n), "ab"[n % 2], group=str(n // 10)) for n in range(20)]
-    assert collections.Counter(sides(assign(photos, [], 0.2, 0, 0)).values()) == {
+    assert collections.Counter(sides(assign(photos, str, [], 0.2, 0, 0)).values()) == {
         "train": 10,
         "test": 10,
     }
     with pytest.raises(UserError, match="val_fraction=0"):
-        assign(photos, [], 0.2, 0.1, 0)
+        assign(photos, str, [], 0.2, 0.1, 0)

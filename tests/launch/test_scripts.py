@@ -76,7 +76,7 @@ def test_slurm_requeues_only_after_a_stop(cluster, code):
 
 def test_tpu_arguments_survive_the_workers_shell(cluster):
     cluster.run(
-        LAUNCH / "tpu.sh", "pod", "z", *WORDS, PYTHON="worker-python", CDNET_CACHE="gs://b/c d"
+        LAUNCH / "tpu.sh", "pod", "z", *WORDS, PYTHON="worker-python", WORKER_CACHE="gs://b/c d"
     )
     *words, command = cluster.call("gcloud")["words"]
     assert words == shlex.split("compute tpus tpu-vm ssh pod --zone=z --worker=all")
@@ -93,6 +93,7 @@ def test_kubernetes_manifest(cluster):
     (container,) = job["template"]["spec"]["containers"]
     assert (job["parallelism"], job["completions"], container["image"]) == (3, 3, "image:1")
     assert_trains([word.replace("$$", "$") for word in container["args"]])
+    assert "vanishes" in cluster.run(LAUNCH / "kubernetes.sh", "image:1", WORDS[0]).stderr
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,11 +18,11 @@ from tests.helpers import assert_same_run, read_csv, read_metrics, train_words, 
 
 pytestmark = pytest.mark.slow
 
-# SGD, because Adam turns rounding errors in tiny gradients into whole steps. 13 photos are tested.
+# SGD, because Adam turns rounding errors in tiny gradients into whole steps. 19 photos are tested.
 SETTINGS = {
     "train.optimizer": "sgd",
     "train.learning_rate": 0.001,
-    "data.test_fraction": 0.17,
+    "data.test_fraction": 0.22,
     "data.val_fraction": 0.15,
 }
 LONG = {"train.epochs": 30, "train.checkpoint_every": 10}
@@ -52,13 +53,15 @@ class Runs:
         self.started.append(process)
         return process
 
-    def start(self, folder, settings=None, hosts=1, devices=1):
+    def start(self, folder, settings=None, hosts=1, devices=1, on_last=()):
         command = [sys.executable, "-m", "cdnet.main", *self.words(folder, settings)]
         if hosts == 1:
             return [self.open(command, devices)]
         with socket.create_server(("127.0.0.1", 0)) as free:
             command += [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--processes={hosts}"]
-        return [self.open([*command, f"--process-id={host}"], devices) for host in range(hosts)]
+        commands = [[*command, f"--process-id={host}"] for host in range(hosts)]
+        commands[-1] += on_last
+        return [self.open(each, devices) for each in commands]
 
     def finish(self, folder, settings=None, hosts=1, devices=1):
         return [end(process, 0) for process in self.start(folder, settings, hosts, devices)]
@@ -170,7 +173,7 @@ def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(runs, straight, tm
     runs.finish(tmp_path, {"train.epochs": 1})
     limited = ["bash", "-c", 'ulimit -f 64; exec "$@"', "-", sys.executable, "-m", "cdnet.main"]
     output = end(runs.open([*limited, *runs.words(tmp_path)]), 2)
-    assert "checkpoint could not be written" in output
+    assert "checkpoint could not be written" in output and "File too large" in output
     assert "Traceback" not in output
     assert max(steps(tmp_path)) == 7
     runs.finish(tmp_path)
@@ -181,8 +184,16 @@ def test_two_hosts_of_two_devices_match_one_process(runs, straight, tmp_path):
     lead, other = runs.finish(tmp_path, hosts=2, devices=2)
     assert "4 × cpu on 2 hosts" in lead
     assert "Epoch" not in other and "Report" not in other
-    assert read_metrics(tmp_path)["test"]["count"] == 13
+    assert read_metrics(tmp_path)["test"]["count"] == 19
     assert_close(tmp_path, straight)
+
+
+def test_hosts_that_see_different_data_both_stop(runs, leaves, tmp_path):
+    next(shutil.copytree(leaves, tmp_path / "data").glob("*/*")).unlink()
+    hosts = runs.start(tmp_path / "run", hosts=2, on_last=[f"--config.data.path={tmp_path}/data"])
+    assert "The hosts differ on the data" in end(hosts[0], 2)
+    hosts[1].communicate(timeout=HEARTBEAT_SECONDS + 30)
+    assert hosts[1].returncode != 0
 
 
 def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):

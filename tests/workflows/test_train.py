@@ -15,6 +15,8 @@ from sklearn.metrics import accuracy_score
 from tensorboardX.proto.event_pb2 import Event
 
 from cdnet import model_folder, paths
+from cdnet.data.augment import normalise
+from cdnet.data.decode import decode
 from cdnet.errors import UserError
 from cdnet.inference.classify import Classifier
 from cdnet.main import main
@@ -271,16 +273,24 @@ def test_classes_match_by_name_across_splits(leaves, tmp_path, capsys):
             (data / split / folder.name).mkdir(parents=True)
             for file in part:
                 shutil.copy(file, data / split / folder.name)
-    long = {"train.epochs": 60, "train.checkpoint_every": 999, "train.keep": "last"}
     shutil.copy(min(data.glob("train/*rust/*")), data / "test" / "synthetic rust" / "copy.png")
-    assert main(train_words(data, tmp_path / "run", long)) == 0
+    assert main(train_words(data, tmp_path / "run")) == 0
     assert "Classes with no train photo: 'synthetic mildew'" in capsys.readouterr().err
     test = read_metrics(tmp_path / "run")["test"]
     assert (test["count"], test["without_training_copies"]["count"]) == (14, 13)
     assert test["classes_not_in_training"] == ["synthetic mildew"]
-    recall = {name.split()[1]: row["recall"] for name, row in test["per_class"].items()}
-    assert recall["mildew"] == 0
-    assert min(recall["healthy"], recall["rust"]) > 0.3  # Matching by position would give 0.
+    assert test["per_class"]["synthetic mildew"]["recall"] == 0
+    model = model_folder.load(paths.as_path(tmp_path / "run"))
+    assert model.classes == [f"synthetic {name}" for name in ("blight", "healthy", "rust")]
+    apply = jax.jit(
+        lambda pixels: model.network.apply(model.variables, normalise(pixels), train=False)
+    )
+    for row in read_csv(tmp_path / "run" / "predictions.csv"):
+        with (data / row["image"]).open("rb") as file:
+            scores = jax.nn.softmax(apply(decode(file, 32)[None])[0])
+        assert row["label"] == row["image"].split("/")[1]
+        assert row["prediction"] == model.classes[scores.argmax()]
+        assert float(row["confidence"]) == pytest.approx(scores.max(), abs=1e-4)
 
 
 def test_the_profiler_switch(leaves, straight, tmp_path):
@@ -315,3 +325,19 @@ def test_a_model_folder_works_alone_and_says_when_it_cannot(straight, tmp_path):
     (folder / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match="damaged"):
         model_folder.load(folder)
+
+
+def test_results_outlast_a_failed_attempt_at_more_epochs(leaves, straight, run):
+    empty_files(run / "checkpoints")
+    assert main(train_words(leaves, run, {"train.epochs": 3})) == 2
+    assert main(train_words(leaves, run)) == 0
+    assert read_metrics(run) == read_metrics(straight)
+
+
+def test_deleted_results_are_made_again_but_never_replaced(leaves, straight, run):
+    shutil.rmtree(run / "model")
+    assert main(train_words(leaves, run)) == 0
+    assert_same_run(run, straight)
+    for name in ("model", "checkpoints"):
+        shutil.rmtree(run / name)
+    assert main(train_words(leaves, run, {"seed": 5})) == 2

@@ -22,19 +22,7 @@ def read(folder: Folder, names: Sequence[str]) -> Listing:
     while len(top := _at(0, parents)) == 1 and _at(1, parents) and not _splits(top):
         parents = {name: parts[1:] for name, parts in parents.items()}
 
-    top, second = _at(0, parents), _at(1, parents)
-    if _splits(top) and (others := top - _splits(top)):
-        raise UserError(
-            f"{folder.root} has the split folders {some(sorted(_splits(top)))} beside "
-            f"{some(sorted(others))}. Move or rename those, so that all are splits or none is."
-        )
-    if _splits(top):
-        order = [1, 0]  # split/class
-    elif second and second == _splits(second):
-        order = [0, 1]  # class/split
-    else:
-        order = [0]
-
+    order = _label_and_split_levels(folder, parents)
     photos, ignored = [], []
     for name, parts in parents.items():
         if len(parts) < len(order):
@@ -43,6 +31,32 @@ def read(folder: Folder, names: Sequence[str]) -> Listing:
             label, *split = (parts[level] for level in order)
             photos.append(Photo(name, label, SPLIT_NAMES[split[0].lower()] if split else ""))
     return Listing(folder, photos, ignored)
+
+
+def _label_and_split_levels(folder: Folder, parents: dict[str, list[str]]) -> list[int]:
+    top, second = _at(0, parents), _at(1, parents)
+    if any({"images", "masks"} <= {name.lower() for name in level} for level in (top, second)):
+        raise UserError(f"{folder.root} holds images/ and masks/, and cdnet needs class labels.")
+    for level, names in enumerate((top, second)):
+        if splits := _splits(names):
+            if splits != names:
+                raise UserError(
+                    f"{folder.root} has the split folders {some(sorted(splits))} beside "
+                    f"{some(sorted(names - splits))}. Move or rename those, so that all are splits "
+                    "or none is."
+                )
+            return [1 - level, level]
+    inside = [
+        {parts[1] for parts in parents.values() if parts[:1] == [name] and parts[1:]}
+        for name in top
+    ]
+    if len(top) > 1 and len(shared := set.intersection(*inside)) > 1:
+        raise UserError(
+            f"In {folder.root}, {some(sorted(top))} each hold {some(sorted(shared))}, so either "
+            "could be the classes. Name split folders train, val and test; or put the photos "
+            "straight in their class folders; or list them in a CSV."
+        )
+    return [0]
 
 
 def _at(level: int, parents: dict[str, list[str]]) -> set[str]:

@@ -11,7 +11,7 @@ from upath import UPath
 
 from cdnet import tables
 from cdnet.console import some
-from cdnet.data.listing import SPLIT_NAMES, Folder, Listing, Photo
+from cdnet.data.listing import SPLIT_NAMES, Folder, Listing, Photo, composed
 from cdnet.data.sources import folders
 from cdnet.errors import UserError
 
@@ -39,7 +39,7 @@ def read(path: UPath, label_column: str = "label", photo_folder: str = "") -> Li
             posixpath.normpath(posixpath.join(photo_folder, row["image"].replace("\\", "/"))),
             _whole(row["label"]),
             SPLIT_NAMES.get(split.lower(), ""),
-            _whole(row.get("group", "")),
+            " ".join(composed(_whole(row.get("group", ""))).casefold().split()),
             _whole(row.get("severity", "")),
         )
         first_line, first = photos.setdefault(photo.name, (line, photo))
@@ -111,10 +111,12 @@ def _rows(path: UPath, label_column: str) -> Iterator[tuple[int, dict[str, str]]
 def _lines(path: UPath) -> list[str]:
     if path.stat().st_size > MAX_BYTES:
         raise NotAManifest(f"{path} is larger than a manifest may be ({MAX_BYTES // 10**6} MB).")
+    content = path.read_bytes()
     try:
-        return io.StringIO(path.read_bytes().decode("utf-8-sig"), newline=None).readlines()
+        return io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
     except UnicodeDecodeError as error:
-        raise UserError(
+        might_be_one = b"label" in content.replace(b"\0", b"").lower()
+        raise (UserError if might_be_one else NotAManifest)(
             f'{path} is not UTF-8 text. Save a table as "CSV UTF-8"; unpack an archive first.'
         ) from error
 

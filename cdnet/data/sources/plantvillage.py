@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cdnet import paths
 from cdnet.data.listing import Folder, Listing, Photo
 from cdnet.data.sources import folders
+from cdnet.errors import UserError
 
 LEAF_MAPS = ("leaf-map.json", "leaf_grouping/leaf-map.json")
 
@@ -24,6 +25,8 @@ def read(folder: Folder, names: Sequence[str]) -> Listing | None:
         return None
     listing = folders.read(folder, colour or names)
     leaves = paths.read_json(maps[0]) if maps else {}
+    if not isinstance(leaves, dict):
+        raise UserError(f"{maps[0]} is not PlantVillage's leaf map. Fetch it again, or remove it.")
     photos = [dataclasses.replace(p, group=_leaf(p, leaves)) for p in listing.photos]
     return dataclasses.replace(listing, photos=photos)
 
