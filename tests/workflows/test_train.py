@@ -290,7 +290,7 @@ def test_classes_match_by_name_across_splits(leaves, tmp_path, capsys):
             scores = jax.nn.softmax(apply(decode(file, 32)[None])[0])
         assert row["label"] == row["image"].split("/")[1]
         assert row["prediction"] == model.classes[scores.argmax()]
-        assert float(row["confidence"]) == pytest.approx(scores.max(), abs=1e-4)
+        assert float(row["confidence"]) == pytest.approx(float(scores.max()), abs=1e-4)
 
 
 def test_the_profiler_switch(leaves, straight, tmp_path):
