@@ -33,9 +33,9 @@ def fixed_batch(config, devices):
 
 def build(config):
     from cdnet.training.optimizer import make_schedule
-    from cdnet.workflows.train import make_step
+    from cdnet.workflows.fit import make_step
 
-    return make_step(config, CLASSES, make_schedule(config.train, 1000))
+    return make_step(config, [1] * CLASSES, make_schedule(config.train, 1000))
 
 
 def step_case(settings):
@@ -75,11 +75,11 @@ def input_case(settings):
 
     config, devices = start(settings)
     began, data = time.perf_counter(), dataset.prepare(config.data)
-    photos, size = data.split("train"), config.train.batch_size
+    photos, size = [photo.name for photo in data.split("train")], config.train.batch_size
     augment, key = jax.jit(Augmentation(**config.augment).__call__), jax.random.key(0)
-    batches = TrainingBatches(data.cache, photos, data.classes, size, 0, devices)
+    batches = TrainingBatches(data.cache, photos, data.labels("train"), size, 0, devices)
     for batch in batches(range(config.train.epochs * (len(photos) // size))):
-        images = augment(batch.pixels, key)
+        images = augment(batch.inputs, key)
     images.block_until_ready()
     return {"seconds": time.perf_counter() - began}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from cdnet.console import log
 from cdnet.errors import UserError
 
 
@@ -63,7 +64,7 @@ KEYS = {
     "augment.rotation": Key(20.0, "Rotate by up to this many degrees", _between(0, 180)),
     "augment.flip": Key(True, "Mirror half of the photos, left to right"),
     "model.backbone": Key("densenet121", "The network under the head"),
-    "model.pretrained": Key(True, "Start the backbone from ImageNet weights"),
+    "model.pretrained": Key(True, "Start the backbone from its published weights"),
     "model.weights": Key("", "Those weights as a local safetensors file, not a download"),
     "model.start_from": Key("", "An earlier run or model folder whose weights to start from"),
     "model.p_fsa": Key(True, "Self-attention among the pixels of each block"),
@@ -80,7 +81,16 @@ KEYS = {
     "train.schedule": Key("constant", "The rate after warm-up", _one_of("constant", "cosine")),
     "train.warmup_epochs": Key(0.0, "The rate rises from zero for this long", _at_least(0)),
     "train.label_smoothing": Key(0.0, "Share of each label spread over all classes", _SHARE),
-    "train.freeze_backbone": Key(False, "Train the head alone"),
+    "train.class_balance": Key(
+        0.0, "Class weights: 0 is none, 1 evens out the classes", _between(0, 1)
+    ),
+    "train.freeze_backbone": Key(False, "Train the head alone, on features computed once"),
+    "train.views": Key(
+        1, "When frozen: versions of each photo, all but one augmented", _at_least(1)
+    ),
+    "train.patience": Key(
+        0, "Stop after this many epochs with no better val; 0 never", _at_least(0)
+    ),
     "train.keep": Key("best", "The best epoch on val, or the last", _one_of("best", "last")),
     "train.checkpoint_every": Key(200, "Steps between checkpoints", _at_least(1)),
     "train.log_every": Key(50, "Steps between history rows; each epoch ends one", _at_least(1)),
@@ -122,22 +132,30 @@ def shipped() -> dict[str, Path]:
     """The configs that come with cdnet: inside an installed package, or beside a checkout's."""
     package = Path(__file__).parent
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {file.stem: file for file in sorted(folder.glob("*.py"))}
+    files = sorted(folder.rglob("*.py"), key=lambda file: (len(file.parts), file))
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
 
 
-def load(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
-    """A config file or a shipped config, with overrides by dotted name, checked."""
+def declared(name: str, function: str, kind: type, meaning: str) -> Any:
+    """What a function of a config file, or of a shipped config, returns."""
     file = Path(name) if Path(name).is_file() else shipped().get(name)
     if file is None:
         raise UserError(f"No config '{name}'. Give a .py file, or one of: {', '.join(shipped())}.")
     try:
-        settings = flatten(runpy.run_path(str(file))["get_config"]())
+        if not isinstance(value := runpy.run_path(str(file))[function](), kind):
+            raise TypeError(f"it returned {type(value).__name__}")
     except Exception as error:
         raise UserError(
-            f"{file} must define get_config(), returning cdnet.config.defaults() with its changes."
-            f"\n{type(error).__name__}: {error}"
+            f"{file} must define {function}(), returning {meaning}.\n"
+            f"{type(error).__name__}: {error}"
         ) from error
-    return resolve(settings | dict(overrides))
+    return value
+
+
+def load(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
+    """A config, with overrides by dotted name, checked."""
+    config = declared(name, "get_config", ConfigDict, "cdnet.config.defaults() with its changes")
+    return resolve(flatten(config) | dict(overrides))
 
 
 def resolve(settings: Mapping[str, Any]) -> ConfigDict:
@@ -187,6 +205,10 @@ def _check_together(config: ConfigDict) -> None:
         )
     if train.freeze_backbone and not (model.pretrained or model.start_from):
         raise UserError("A frozen backbone would stay random. Set model.pretrained=True.")
+    if train.views > 1 and not train.freeze_backbone:
+        raise UserError("train.views would not be used: it needs train.freeze_backbone=True.")
+    if train.freeze_backbone and train.views == 1 and config.augment != defaults().augment:
+        log.warning("augment.* does not apply: a frozen backbone needs train.views of 2 or more")
     if train.schedule == "cosine" and train.warmup_epochs >= train.epochs:
         raise UserError(
             f"train.warmup_epochs ({train.warmup_epochs:g}) leaves none of train.epochs "

@@ -12,6 +12,7 @@ OVERRIDE = "--config."
 COMMANDS = {
     "train": "Prepare the data, train, score and write the run folder. Run again, it resumes.",
     "prepare": "Only download and cache, ahead of a cluster job.",
+    "sweep": "Run an ablation over several seeds, and write its table. Run again, it resumes.",
     "audit": "Find what is wrong with a data set.",
 }
 
@@ -26,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         name: words.add_parser(name, help=job, description=job, allow_abbrev=False)
         for name, job in COMMANDS.items()
     }
-    for name in ("train", "prepare"):
+    for name in ("train", "prepare", "sweep"):
         command[name].add_argument(
             "--config", required=True, help="a config file, or a shipped one such as plantdoc"
         )
@@ -41,6 +42,13 @@ def make_parser() -> argparse.ArgumentParser:
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or join at process 0's address")
     hosts.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many")
     hosts.add_argument("--process-id", type=int, metavar="I", help="with --coordinator: this one")
+    command["sweep"].add_argument("--workdir", help="for its runs (default: runs/<config name>)")
+    command["sweep"].add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="for each row (default: 3)"
+    )
+    command["sweep"].add_argument(
+        "--part", default="0/1", metavar="I/N", help="do only every Nth run, from the Ith"
+    )
     command["audit"].add_argument("data", metavar="DATA", help="a folder, a CSV or tfds:NAME")
     command["audit"].add_argument("--out", default="audit", help="where to write (default: audit)")
     return parser

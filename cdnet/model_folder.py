@@ -39,6 +39,7 @@ def save(model: Model, folder: UPath) -> None:
         "format_version": FORMAT_VERSION,
         "cdnet_version": __version__,
         "architecture": {"kind": "mfa", **dataclasses.asdict(model.architecture)},
+        "parameters": sum(tensor.size for tensor in tensors.values()),
         "class_names": model.classes,
         "preprocessing": {
             "image_size": model.image_size,

@@ -22,6 +22,12 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
+def read(path: UPath) -> list[dict[str, str]]:
+    """A table that `write` made."""
+    rows = csv.DictReader(io.StringIO(path.read_bytes().decode(paths.ENCODING), newline=""))
+    return [{column: unescape(cell) for column, cell in row.items()} for row in rows]
+
+
 def write(path: UPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)

@@ -6,8 +6,6 @@ from cdnet.config import defaults
 def get_config():
     config = defaults()
     config.data.name = "plantdoc"
-    # Two training photos and no test photo: the paper leaves it out.
-    config.data.exclude = ("Tomato two spotted spider mites leaf",)
     config.data.val_fraction = 0.0
     config.train.keep = "last"
     return config

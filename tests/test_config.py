@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import jax
@@ -8,16 +9,22 @@ import pytest
 from cdnet import config
 from cdnet.data.loader import Batch
 from cdnet.errors import UserError
-from cdnet.workflows.train import make_step
+from cdnet.models.network import Trunk, split_backbone
+from cdnet.workflows.fit import make_step
 
 
 @pytest.mark.parametrize("name", config.shipped())
 def test_every_shipped_config_traces(name):
     settings = config.load(name, {})
-    network, step = make_step(settings, 5, optax.constant_schedule(0.1))
+    network, step = make_step(settings, [1] * 5, optax.constant_schedule(0.1))
     size, count = settings.data.image_size, settings.train.batch_size
-    batch = Batch(np.zeros((count, size, size, 3), np.uint8), np.zeros(count, np.int32))
-    state = jax.eval_shape(step.first_state, network.shapes())
+    inputs, variables = np.zeros((count, size, size, 3), np.uint8), network.shapes()
+    if settings.train.freeze_backbone:
+        backbone, variables = split_backbone(variables)
+        trunk = functools.partial(Trunk(network.architecture, network.numerics).apply, train=False)
+        inputs = jax.eval_shape(trunk, backbone, inputs)
+    batch = Batch(inputs, np.zeros(count, np.int32))
+    state = jax.eval_shape(step.first_state, variables)
     after, loss = jax.eval_shape(step, state, batch)
     assert loss.shape == ()
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
@@ -57,6 +64,7 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"model.ssr": "no way"}, "True or False"),
         ({"train.optimizer": "adam"}, "sgd or adamw"),
         ({"model.weights": "x", "model.pretrained": False}, "would not be used"),
+        ({"train.views": 2}, "would not be used"),
         ({"train.accumulate": 5}, "multiple"),
     ],
 )

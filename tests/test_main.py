@@ -54,4 +54,4 @@ def test_a_work_folder_that_cannot_be_made(leaves, tmp_path, capsys):
 def test_prepare_fills_the_cache(leaves, tmp_path, monkeypatch):
     monkeypatch.setenv("CDNET_CACHE", str(tmp_path))
     assert main(["prepare", "--config=quickstart", f"--config.data.path={leaves}"]) == 0
-    assert [file.stat().st_size for file in tmp_path.rglob("*.pixels")] == [83 * 64 * 64 * 3]
+    assert [file.stat().st_size for file in tmp_path.rglob("*.rows")] == [83 * 64 * 64 * 3]

@@ -12,6 +12,6 @@ def run(arguments: argparse.Namespace) -> None:
     model = settings.model
     backbones.named(model.backbone)
     data = dataset.prepare(settings.data)
-    print(f"Photos: {data.cache.folder}")
+    print(f"Photos: {data.cache.packs.folder}")
     if model.pretrained and not model.start_from:
         print(f"Weights: {pretrained.find(model.backbone, model.weights)}")

@@ -16,6 +16,7 @@ class Known:
     title: str
     complete_from: int  # Releases differ by a few photos; fewer than this is a sample.
     source: download.Source | str  # Or how to get it by hand.
+    left_out: tuple[str, ...] = ()
 
 
 CATALOG = {
@@ -26,6 +27,8 @@ CATALOG = {
             f"{_PLANTDOC}/archive/5467f6012d78d1c446145d5f582da6096f852ae8.zip",
             members=r"[^/]+/((?:train|test)/.+)",
         ),
+        # Two training photos and no test photo: the MFA paper leaves it out.
+        left_out=("Tomato two spotted spider mites leaf",),
     ),
     "plantvillage": Known(
         "PlantVillage",

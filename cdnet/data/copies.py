@@ -14,7 +14,6 @@ from scipy import fft, sparse
 from cdnet.data.decode import Pixels
 
 SIDE = 32
-SKETCH_BYTES = SIDE * SIDE + 3
 COARSE = 8  # Cosine frequencies below this, along both axes, are the shape; the rest is detail.
 MIN_SHAPE_LIKENESS = 0.95
 MIN_DETAIL_LIKENESS = 0.8

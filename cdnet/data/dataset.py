@@ -5,6 +5,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 
+import numpy as np
+from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from cdnet.config import KEYS
@@ -32,6 +34,11 @@ class Dataset:
         """The classes that a model can learn here."""
         return sorted({photo.label for photo in self.split("train")})
 
+    def labels(self, split: str) -> Int[np.ndarray, " photo"]:
+        """Each photo's place in `classes`, or -1 for a class that training lacks."""
+        number = {name: index for index, name in enumerate(self.classes)}
+        return np.array([number.get(photo.label, -1) for photo in self.split(split)], np.int32)
+
     def fingerprint(self) -> str:
         """Changes with any photo's bytes, label, split or order, but not with the data's place."""
         rows = [(p.label, p.split, self.cache.digest(p.name)) for p in self.photos]
@@ -50,15 +57,15 @@ class Dataset:
 def survey(listing: Listing, size: int) -> Dataset:
     """The readable photos, in the splits that they came in."""
     decoded, skipped = cache.build(listing.files, [photo.name for photo in listing.photos], size)
-    photos = [photo for photo in listing.photos if photo.name in decoded.entries]
+    photos = [photo for photo in listing.photos if photo.name in decoded.places]
     if not photos:
         raise UserError(
             f"None of the photos can be read from {listing.files.identity}: "
             f"{some([f'{name}: {reason}' for name, reason in skipped.items()], 3)}."
         )
-    entries = [decoded.entries[photo.name] for photo in photos]
-    groups = copies.find([entry.digest for entry in entries], [entry.sketch for entry in entries])
-    named = [[photos[index].name for index in group] for group in groups]
+    names = [photo.name for photo in photos]
+    groups = copies.find([decoded.digests[n] for n in names], [decoded.sketches[n] for n in names])
+    named = [[names[index] for index in group] for group in groups]
     return Dataset(
         listing.files, photos, decoded, Findings.of(photos, named, skipped, listing.ignored)
     )
@@ -68,7 +75,11 @@ def prepare(config: ConfigDict) -> Dataset:
     """The data of a training run, from the config's `data` section."""
     listing = sources.read(catalog.locate(config.name, config.path))
     note = catalog.note(config.name, config.path, len(listing.photos))
-    chosen = _choose(listing.photos, config.include, config.exclude)
+    known = catalog.CATALOG.get(config.name)
+    left_out = set(known.left_out if known else ()) - set(config.include)
+    chosen = _choose(
+        [p for p in listing.photos if p.label not in left_out], config.include, config.exclude
+    )
     data = survey(dataclasses.replace(listing, photos=chosen), config.image_size)
     _check_readable(chosen, data, config.max_unreadable)
     if len(labels := sorted({p.label for p in data.photos if p.split in ("", "train")})) == 1:
@@ -115,7 +126,7 @@ def _check_readable(listed: list[Photo], data: Dataset, limit: float) -> None:
     """Each split on its own: a lost test folder must not hide among many training photos."""
     for split in sorted({photo.split for photo in listed}):
         names = [photo.name for photo in listed if photo.split == split]
-        bad = [f"{n}: {data.findings.unreadable[n]}" for n in names if n not in data.cache.entries]
+        bad = [f"{n}: {data.findings.unreadable[n]}" for n in names if n not in data.cache.places]
         if len(bad) == len(names) or (len(bad) > 1 and len(bad) > limit * len(names)):
             raise UserError(
                 f"{len(bad):,} of {len(names):,} {split + ' ' if split else ''}photos cannot be "

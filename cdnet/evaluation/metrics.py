@@ -31,7 +31,7 @@ def predictions(
     ]
 
 
-def wilson_interval(right: int, count: int) -> tuple[float, float]:
+def wilson_interval(right: float, count: int) -> tuple[float, float]:
     """The 95% interval of a share. Unlike the normal one, it holds near 0 and 1."""
     spread = Z_95 * math.sqrt(right * (count - right) / count + Z_95**2 / 4)
     centre, scale = right + Z_95**2 / 2, count + Z_95**2

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from cdnet.console import Progress
 from cdnet.data import loader
 from cdnet.data.augment import normalise
-from cdnet.data.cache import PhotoCache
+from cdnet.data.packs import Rows
 from cdnet.devices import Devices
 from cdnet.models.network import Network, Variables
 
@@ -26,8 +26,9 @@ class Classifier:
         @functools.partial(
             jax.jit, out_shardings=devices.everywhere, compiler_options=devices.compiler_options
         )
-        def forward(variables: Variables, pixels: jax.Array) -> jax.Array:
-            logits: Any = network.apply(variables, normalise(pixels), train=False)
+        def forward(variables: Variables, inputs: jax.Array) -> jax.Array:
+            inputs = inputs if network.from_features else normalise(inputs)
+            logits: Any = network.apply(variables, inputs, train=False)
             return jax.nn.log_softmax(logits)
 
         self.forward = forward
@@ -35,17 +36,17 @@ class Classifier:
     def log_probabilities(
         self,
         variables: Variables,
-        cache: PhotoCache,
-        names: Sequence[str],
+        cache: Rows,
+        keys: Sequence[Hashable],
         between_batches: Callable[[], None] = lambda: None,
     ) -> Float[np.ndarray, "photo class"]:
         outputs: list[Any] = []
-        batches = loader.in_order(cache, names, self.batch_size, self.devices)
-        with contextlib.closing(batches), Progress("Scoring", len(names)) as progress:
-            for pixels in batches:
+        batches = loader.in_order(cache, keys, self.batch_size, self.devices)
+        with contextlib.closing(batches), Progress("Scoring", len(keys)) as progress:
+            for inputs in batches:
                 between_batches()
-                outputs.append(self.forward(variables, pixels))
+                outputs.append(self.forward(variables, inputs))
                 if len(outputs) > 1:  # Stay one batch ahead of the device, and no further.
                     outputs[-2] = np.asarray(outputs[-2])
                     progress.update(self.batch_size)
-        return np.concatenate(outputs)[: len(names)]
+        return np.concatenate(outputs)[: len(keys)]

@@ -94,7 +94,7 @@ class MFAHead(nn.Module):
     @nn.compact
     def __call__(self, maps: Maps) -> Float[Array, "batch feature"]:
         batch, height, width, _ = maps.shape
-        cells = maps.reshape(batch, height * width, -1).astype(jnp.float32)
+        cells = maps.reshape(batch, height * width, -1)
         if not (self.p_fsa or self.b_fsa or self.ssr):
             return cells.mean(1)
         cells = nn.Dense(CHANNELS, name="reduce")(cells)

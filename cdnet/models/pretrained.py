@@ -1,4 +1,4 @@
-"""ImageNet weights, read from timm's safetensors files."""
+"""Published weights, read from PyTorch's safetensors files."""
 
 from pathlib import Path
 
@@ -12,10 +12,9 @@ from cdnet.models import backbones
 from cdnet.models.network import Variables
 
 FILE = "model.safetensors"
-TIMM_LEAVES = {
+TORCH_LEAVES = {
     "kernel": "weight",
     "scale": "weight",
-    "bias": "bias",
     "mean": "running_mean",
     "var": "running_var",
 }
@@ -40,7 +39,7 @@ def find(backbone: str, local_file: str = "") -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, FILE))
     except Exception as error:
         raise UserError(
-            f"The ImageNet weights of {backbone} could not be downloaded: {error}\n"
+            f"The weights of {backbone} could not be downloaded: {error}\n"
             f"Fetch {FILE} from https://huggingface.co/{repository} on another machine and pass "
             "--config.model.weights=FILE, or start at random with --config.model.pretrained=False."
         ) from error
@@ -57,14 +56,14 @@ def read(file: Path, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:
         _, part, *modules, leaf = path
         if part != "backbone":
             continue
-        name = ".".join([*modules, TIMM_LEAVES[leaf]])
+        name = ".".join([*modules, TORCH_LEAVES.get(leaf, leaf)])
         tensor = tensors.get(name)
-        if tensor is not None and tensor.ndim == 4:
-            tensor = tensor.transpose(2, 3, 1, 0)
+        if tensor is not None and leaf == "kernel":
+            tensor = tensor.transpose(*range(2, tensor.ndim), 1, 0)
         if tensor is None or tensor.shape != wanted.shape:
             raise UserError(
                 f"{file} does not fit model.backbone: it has no '{name}' of the right shape. "
-                "Use timm's weights for the same architecture."
+                "Use weights with the names of the backbone's own repository."
             )
         weights[path] = np.ascontiguousarray(tensor, np.float32)
     return weights

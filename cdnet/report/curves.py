@@ -1,8 +1,10 @@
-"""Training curves, as SVG."""
+"""Curves and box plots, as SVG."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 PANELS = {
@@ -11,32 +13,69 @@ PANELS = {
     "learning_rate": "Learning rate",
     "photos_per_second": "Photos per second",
 }
+STYLE = {"svg.fonttype": "none", "text.parse_math": False, "legend.frameon": False}
+
+History = Sequence[Mapping[str, float]]
 
 
-def draw(history: Sequence[Mapping[str, float]]) -> list[Markup]:
+def of_run(history: History) -> list[Markup]:
+    def panel(column: str, title: str) -> Markup:
+        def paint(axes: Any) -> None:
+            _line(axes, history, column, color="#2f7d4f", label="train")
+            _line(axes, history, f"val_{column}", color="#c2571a", label="val")
+            axes.set(title=title, xlabel="Epoch")
+            axes.set_ylim(0, 1.02 if column == "accuracy" else 1.1 * axes.get_ylim()[1])
+            if len(axes.lines) > 1:
+                axes.legend()
+
+        return _svg(paint, (3.6, 2.6))
+
+    return [panel(column, title) for column, title in PANELS.items()]
+
+
+def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str) -> Markup:
+    """A colour for each name, and a line for each of its histories."""
+
+    def paint(axes: Any) -> None:
+        for number, (name, group) in enumerate(histories.items()):
+            for index, history in enumerate(group):
+                label = None if index else f" {name}"  # A leading underscore would hide it.
+                _line(
+                    axes, history, column, color=f"C{number}", linewidth=1, label=label, marker=""
+                )
+        axes.set(title=title, xlabel="Epoch")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _svg(paint, (9, 3.4))
+
+
+def boxes(values: Mapping[str, Sequence[float]], title: str) -> Markup:
+    def paint(axes: Any) -> None:
+        axes.boxplot(list(values.values()), tick_labels=list(values), orientation="horizontal")
+        for place, group in enumerate(values.values(), start=1):
+            axes.plot(group, np.full(len(group), place), ".", color="#2f7d4f")
+        axes.set(xlabel=title)
+        axes.invert_yaxis()
+
+    return _svg(paint, (9, 0.9 + 0.35 * len(values)))
+
+
+def _line(axes: Any, history: History, column: str, **style: Any) -> None:
+    if points := [(row["epoch"], row[column]) for row in history if column in row]:
+        axes.plot(*zip(*points, strict=True), **{"marker": "." * (len(points) < 40)} | style)
+
+
+def _svg(paint: Callable[[Any], None], inches: tuple[float, float]) -> Markup:
     import matplotlib  # Slow to import.
     from matplotlib.figure import Figure
 
-    pictures = []
-    for column, title in PANELS.items():
-        figure = Figure(figsize=(3.6, 2.6), layout="constrained")
+    svg = io.StringIO()
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=inches, layout="constrained")
         axes = figure.subplots()
-        for name, label, colour in (
-            (column, "train", "#2f7d4f"),
-            (f"val_{column}", "val", "#c2571a"),
-        ):
-            if points := [(row["epoch"], row[name]) for row in history if name in row]:
-                marker = "." if len(points) < 40 else ""
-                axes.plot(*zip(*points, strict=True), color=colour, label=label, marker=marker)
-        axes.set(title=title, xlabel="Epoch")
-        axes.set_ylim(0, 1.02 if column == "accuracy" else 1.1 * axes.get_ylim()[1])
         axes.spines[["top", "right"]].set_visible(False)
-        if len(axes.lines) > 1:
-            axes.legend(frameon=False)
-        svg = io.StringIO()
-        with matplotlib.rc_context({"svg.fonttype": "none"}):
-            figure.savefig(
-                svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            )
-        pictures.append(Markup(svg.getvalue()[svg.getvalue().index("<svg") :]))
-    return pictures
+        paint(axes)
+        figure.savefig(
+            svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])

@@ -21,6 +21,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+    environment.filters["points"] = lambda share: f"{100 * share:+.1f}"
     return environment.get_template(template).render(values)
 
 

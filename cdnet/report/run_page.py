@@ -39,7 +39,7 @@ def render(
         test=test,
         val=figures.get("val"),
         last_step=history[-1]["step"],
-        curves=curves.draw(history),
+        curves=curves.of_run(history),
         cells=cells,
         pairs=sorted(confused, key=lambda cell: (-cell["count"], -cell["share"]))[:PAIRS_SHOWN],
         mistakes=list(zip(worst, map(pages.thumbnail, photos), strict=True)),

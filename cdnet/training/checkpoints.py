@@ -73,7 +73,7 @@ class Checkpoints:
             raise diverged("weights", snapshot.step)
         record = {
             "format_version": FORMAT_VERSION,
-            "checksum": _checksum(arrays),
+            "checksum": checksum(arrays),
             "history": [dict(row) for row in snapshot.history],
         }
         items = args.Composite(arrays=args.PyTreeSave(arrays), record=args.JsonSave(record))
@@ -121,7 +121,7 @@ class Checkpoints:
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer cdnet. Upgrade to resume it.")
         arrays = ocp.PyTreeCheckpointHandler().restore(folder / "arrays")
-        if _checksum(arrays) != record["checksum"]:
+        if checksum(arrays) != record["checksum"]:
             raise ValueError("its arrays differ from those that were saved")
         state = serialization.from_state_dict(like, arrays["state"])
         return Snapshot(step, state, record["history"], arrays["best"])
@@ -144,7 +144,7 @@ def diverged(what: str, step: int) -> UserError:
     )
 
 
-def _checksum(arrays: Any) -> int:
+def checksum(arrays: Any) -> int:
     total = 0
     for leaf in jax.tree.leaves(arrays):
         total = zlib.crc32(np.ascontiguousarray(leaf).data, total)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import time
 from collections.abc import Callable, Generator
@@ -21,7 +22,8 @@ from cdnet.training.checkpoints import Checkpoints, Snapshot, diverged, to_host
 from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.step import Step
 
-PROFILED = range(2, 5)  # Counted from this process's first step, which is never typical.
+UNTYPICAL_STEPS = 2  # A process's first, which the profiler leaves out.
+PROFILED_STEPS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Plan:
     log_every: int
     checkpoint_every: int
     keep_best: bool
+    patience: int
     schedule: optax.Schedule
     profile_folder: UPath | None = None
 
@@ -72,46 +75,52 @@ class Loop:
 
     def _train(self, at: Snapshot) -> None:
         plan, first = self.plan, at.step
-        compiled = previous_loss = progress = None
+        if first == plan.steps or self._has_stalled(at.history):
+            return
         with contextlib.ExitStack() as stack:
-            profiler = stack.enter_context(contextlib.ExitStack())
-            for batch in stack.enter_context(
+            batches = stack.enter_context(
                 contextlib.closing(self.batches(range(first, plan.steps)))
-            ):
-                if compiled is None:
-                    compiled = self.step.compile(at.state, batch, self.devices)
-                    progress = stack.enter_context(Progress("Training", plan.steps, "steps", first))
-                    since = _Mark(at.step, time.perf_counter())
+            )
+            sample = next(batches)
+            compiled = self.step.compile(at.state, sample, self.devices)
+            progress = stack.enter_context(Progress("Training", plan.steps, "steps", first))
+            profiler = stack.enter_context(contextlib.ExitStack())
+            profile_from = min(first + UNTYPICAL_STEPS, plan.steps - 1)
+            since, previous_loss = _Mark(first, time.perf_counter()), 0.0
+            for batch in itertools.chain([sample], batches):
                 self.check_for_stop()
-                if plan.profile_folder and at.step - first == min(
-                    PROFILED.start, plan.steps - first - 1
-                ):
+                if plan.profile_folder and at.step == profile_from:
                     profiler.enter_context(jax.profiler.trace(str(plan.profile_folder)))
-
                 at.state, loss = compiled(at.state, batch)
                 at.step += 1
                 # Reading the loss one step late leaves the device with work to do meanwhile.
-                if previous_loss is not None and not math.isfinite(previous_loss):
+                if not math.isfinite(previous_loss):
                     raise diverged("loss", at.step - 1)
                 previous_loss = loss
-
-                if at.step - first in (1, PROFILED.stop):
+                if at.step == first + 1:
+                    log.info("Step %d of %d: loss %.3f", at.step, plan.steps, float(loss))
+                if plan.profile_folder and at.step == profile_from + PROFILED_STEPS:
                     loss.block_until_ready()
                     profiler.close()
-                if at.step - first == 1:
-                    log.info("Step %d of %d done", at.step, plan.steps)
-                assert progress is not None
-                progress.set_postfix_str(
-                    f"{since.rate(at.step) * plan.batch_size:,.1f} photos/s", False
-                )
+                rate = since.rate(at.step) * plan.batch_size
+                progress.set_postfix_str(f"{rate:,.1f} photos/s", refresh=False)
                 progress.update()
+
                 if at.step % plan.log_every == 0 or at.step % plan.steps_per_epoch == 0:
                     self._add_row(at, since)
                     self._validate_if_due(at)
-                    since = _Mark(at.step, time.perf_counter())
                     self.files.write(at.history)
+                    if self._has_stalled(at.history):
+                        log.info("Stopping early: no better epoch in %d", plan.patience)
+                        return
+                    since = _Mark(at.step, time.perf_counter())
                 if at.step % plan.checkpoint_every == 0:
                     self.checkpoints.save(at)
+
+    def _has_stalled(self, history: list[Row]) -> bool:
+        if not (self.plan.patience and history and "val_loss" in history[-1]):
+            return False
+        return history[-1]["epoch"] - best_row(history)["epoch"] >= self.plan.patience
 
     def _add_row(self, at: Snapshot, since: "_Mark") -> None:
         averages = jax.device_get(at.state.averages)

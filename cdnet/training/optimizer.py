@@ -21,17 +21,10 @@ def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.Gradie
         return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
     if config.optimizer == "adamw":
-        rule = optax.adamw(
+        return optax.adamw(
             schedule, config.momentum, weight_decay=config.weight_decay, mask=kernels
         )
-    else:
-        decay = optax.add_decayed_weights(config.weight_decay, kernels)
-        rule = optax.chain(
-            decay if config.weight_decay else optax.identity(), optax.sgd(schedule, config.momentum)
-        )
-    if config.freeze_backbone:
-        return optax.partition(
-            {"learn": rule, "hold": optax.set_to_zero()},
-            lambda params: {part: "hold" if part == "backbone" else "learn" for part in params},
-        )
-    return rule
+    decay = optax.add_decayed_weights(config.weight_decay, kernels)
+    return optax.chain(
+        decay if config.weight_decay else optax.identity(), optax.sgd(schedule, config.momentum)
+    )

@@ -1,4 +1,4 @@
-"""The weights that a run starts from: random, ImageNet's, or an earlier model's."""
+"""The weights that a run starts from: random, pretrained, or an earlier model's."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,8 @@ def first_variables(config: ConfigDict, network: Network, data: Dataset) -> Vari
     variables = traverse_util.flatten_dict(network.new_variables(config.seed))
     if file:
         variables |= pretrained.read(file, traverse_util.unflatten_dict(variables))
+    if config.train.freeze_backbone:  # Nothing below could make up for a random classifier's noise.
+        variables["params", "classifier", "kernel"] *= 0
     if earlier:
         _carry_over(earlier, network, data.classes, variables)
         if earlier.data_fingerprint != data.fingerprint():

@@ -23,6 +23,7 @@ OUT_OF_MEMORY = (
 
 class State(flax.struct.PyTreeNode):
     step: Array
+    seed: Array  # Here, not in the program, so that all seeds share one compiled step.
     variables: Variables
     optimizer: optax.OptState
     averages: dict[str, Average]  # Since the history's last row.
@@ -38,12 +39,12 @@ class Step:
     def first_state(self, variables: Variables) -> State:
         averages = {name: Average.empty() for name in self.task.measures}
         optimizer = jax.jit(self.optimizer.init)(variables["params"])
-        return State(jnp.int32(0), variables, optimizer, averages)
+        return State(jnp.int32(0), jnp.int32(self.seed), variables, optimizer, averages)
 
     def __call__(self, state: State, batch: Any) -> tuple[State, Array]:
         """The next state, and the batch's loss. All randomness comes from the seed and the step."""
         data_key, model_key = jax.random.split(
-            jax.random.fold_in(jax.random.key(self.seed), state.step)
+            jax.random.fold_in(jax.random.key(state.seed), state.step)
         )
         inputs = self.task.prepare(batch, data_key)
         gradient_of = self._gradient if self.parts == 1 else self._gradient_in_parts
@@ -54,7 +55,9 @@ class Step:
             name: average.merge(Average.from_model_output(values[name].ravel().astype(jnp.float32)))
             for name, average in state.averages.items()
         }
-        return State(state.step + 1, variables, optimizer, averages), values["loss"].mean()
+        return State(state.step + 1, state.seed, variables, optimizer, averages), values[
+            "loss"
+        ].mean()
 
     def _gradient(
         self, variables: Variables, inputs: Any, key: Array

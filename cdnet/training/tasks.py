@@ -4,8 +4,10 @@ import dataclasses
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cdnet.data.augment import Augmentation, normalise
 from cdnet.data.loader import Batch
@@ -26,15 +28,24 @@ class Task(Protocol):
         """Each photo's values, and the variables that the pass itself updated."""
 
 
+def class_weights(counts: Int[np.ndarray, " classes"], balance: float) -> tuple[float, ...]:
+    """Each class's count to the power of -balance, scaled so that the mean photo weighs one."""
+    weights = counts.astype(float) ** -balance
+    return tuple((weights / np.average(weights, weights=counts)).tolist())
+
+
 @dataclasses.dataclass(frozen=True)
 class Classification:
     network: Network
     augmentation: Augmentation
     label_smoothing: float
+    class_weights: tuple[float, ...]
     measures = ("loss", "accuracy")
 
     def prepare(self, batch: Batch, key: Array) -> tuple[Array, Array]:
-        return normalise(self.augmentation(batch.pixels, key)), batch.labels
+        if self.network.from_features:  # They were augmented before they were cached.
+            return batch
+        return normalise(self.augmentation(batch.inputs, key)), batch.labels
 
     def evaluate(
         self, variables: Variables, inputs: tuple[Array, Array], key: Array
@@ -47,5 +58,5 @@ class Classification:
         targets = optax.smooth_labels(
             jax.nn.one_hot(labels, logits.shape[-1]), self.label_smoothing
         )
-        loss = optax.softmax_cross_entropy(logits, targets)
+        loss = optax.softmax_cross_entropy(logits, targets) * jnp.array(self.class_weights)[labels]
         return {"loss": loss, "accuracy": logits.argmax(-1) == labels}, dict(updated)

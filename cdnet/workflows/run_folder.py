@@ -84,9 +84,7 @@ def begin(
     finished = False
     if stored:
         _check_data(folder, stored["data"], description["data"])
-        finished = all((folder / name).exists() for name in RESULTS) and (
-            paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
-        )
+        finished = is_finished(folder, config)
         if not finished:
             _check_can_go_on(
                 folder, config.train, stored["config"]["train"]["epochs"], steps_per_epoch
@@ -95,6 +93,12 @@ def begin(
     if is_lead() and not finished:
         paths.write_json(folder / "config.json", description)
     return not finished
+
+
+def is_finished(folder: UPath, config: ConfigDict) -> bool:
+    if not all((folder / name).exists() for name in RESULTS):
+        return False
+    return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
 
 
 def _check_data(folder: UPath, before: dict[str, Any], now: dict[str, Any]) -> None:

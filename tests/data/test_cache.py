@@ -34,7 +34,7 @@ def build(folder, size=32):
 
 def assert_current(photos, folder):
     names = sorted(str(file.relative_to(folder)) for file in folder.glob("*/*"))
-    assert sorted(photos.entries) == names
+    assert sorted(photos.places) == names
     for name, pixels in zip(names, photos.read(names), strict=True):
         with (folder / name).open("rb") as file:
             np.testing.assert_array_equal(pixels, decode.decode(file, photos.size))
@@ -62,9 +62,9 @@ def test_a_change_that_keeps_size_and_date(folder):
     assert_current(build(folder), folder)
 
 
-@pytest.mark.parametrize("ending", ["pixels", "sketches", "json"])
+@pytest.mark.parametrize("ending", ["rows", "json"])
 def test_a_cut_file_in_the_cache_is_made_again(folder, ending):
-    file = next(build(folder).folder.glob(f"*.{ending}"))
+    file = next(build(folder).packs.folder.glob(f"*.{ending}"))
     file.write_bytes(file.read_bytes()[:100])
     assert_current(build(folder), folder)
 
@@ -72,22 +72,22 @@ def test_a_cut_file_in_the_cache_is_made_again(folder, ending):
 BUILD = """
 import os, sys
 from cdnet import paths
-from cdnet.data import cache
+from cdnet.data import cache, packs
 from cdnet.data.listing import Folder
-cache.PACK_PHOTOS, files, written, replace = 10, Folder(paths.as_path(sys.argv[1])), [], os.replace
+packs.PACK_ROWS, files, written, replace = 10, Folder(paths.as_path(sys.argv[1])), [], os.replace
 def replace_or_die(*names):
     written.append(names)
     os.kill(os.getpid(), 9) if len(written) == int(sys.argv[2]) else replace(*names)
 os.replace = replace_or_die
-assert len(cache.build(files, sorted(files.walk()), 32)[0].entries) == 83
+assert len(cache.build(files, sorted(files.walk()), 32)[0].places) == 83
 """
 
 
 def test_a_kill_loses_one_pack_at_most(folder, decoded):
-    assert subprocess.run([sys.executable, "-c", BUILD, folder, "9"]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", BUILD, folder, "6"]).returncode == -signal.SIGKILL
     photos = build(folder)
     assert len(decoded) == 83 - 20
-    assert len(list(photos.folder.iterdir())) == 3 * 3
+    assert len(list(photos.packs.folder.iterdir())) == 3 * 2
     assert_current(photos, folder)
 
 
@@ -95,7 +95,9 @@ def test_two_runs_at_once_decode_each_photo_once(folder):
     runs = [subprocess.Popen([sys.executable, "-c", BUILD, folder, "0"]) for _ in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
     photos = build(folder)
-    assert sum(file.stat().st_size for file in photos.folder.glob("*.pixels")) == 83 * 32 * 32 * 3
+    assert (
+        sum(file.stat().st_size for file in photos.packs.folder.glob("*.rows")) == 83 * 32 * 32 * 3
+    )
     assert_current(photos, folder)
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import http.server
 import io
 import json
@@ -46,7 +47,7 @@ def serve(tmp_path, monkeypatch):
         known, base = catalog.CATALOG[name], f"http://127.0.0.1:{server.server_port}"
         extras = (f"{base}/leaf-map.json",) * len(known.source.json_files)
         source = download.Source(f"{base}/data.zip", known.source.members, extras)
-        monkeypatch.setitem(catalog.CATALOG, name, catalog.Known(known.title, 0, source))
+        monkeypatch.setitem(catalog.CATALOG, name, dataclasses.replace(known, source=source))
         return asked
 
     yield point
@@ -57,6 +58,7 @@ def serve(tmp_path, monkeypatch):
 def test_plantdoc_unpacks_once_under_portable_names(serve, tmp_path):
     names = [f"top/train/rust/{name}" for name in AWKWARD]
     names += ["top/train/scab/1.jpg", "top/test/scab/1.jpg", "top/example.png"]
+    names += ["top/train/Tomato two spotted spider mites leaf/1.jpg"]
     asked = serve("plantdoc", archive(names))
     settings = config.load("plantdoc", {"data.image_size": 32}).data
     data = dataset.prepare(settings)
@@ -70,6 +72,7 @@ def test_plantdoc_unpacks_once_under_portable_names(serve, tmp_path):
         "x" * 120 + ".jpg",
     ]
     assert dataset.prepare(settings).fingerprint() == data.fingerprint()
+    assert data.classes == ["rust", "scab"]
     assert asked == ["/data.zip"]
 
 

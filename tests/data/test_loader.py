@@ -9,8 +9,8 @@ from cdnet.devices import Devices
 @pytest.fixture
 def batches(leaves):
     data = dataset.survey(sources.read(str(leaves)), 32)
-    classes = sorted({photo.label for photo in data.photos})
-    return lambda seed=0: TrainingBatches(data.cache, data.photos, classes, 8, seed, Devices())
+    names = [photo.name for photo in data.photos]
+    return lambda seed=0: TrainingBatches(data.cache, names, np.arange(83), 8, seed, Devices())
 
 
 def test_each_pass_holds_every_photo_once_in_a_new_order(batches):
@@ -29,5 +29,5 @@ def test_a_late_start_and_resident_photos_give_the_same_batches(
     monkeypatch.setattr(Devices, "memory", lambda _: device_memory)
     monkeypatch.setattr("cdnet.data.loader.RESIDENT_CHUNK", 30)
     for batch, other in zip(batches()(range(9, 14)), wanted, strict=True):
-        np.testing.assert_array_equal(batch.pixels, other.pixels)
+        np.testing.assert_array_equal(batch.inputs, other.inputs)
         np.testing.assert_array_equal(batch.labels, other.labels)

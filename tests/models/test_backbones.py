@@ -11,7 +11,7 @@ from cdnet.errors import UserError
 from cdnet.models import pretrained
 from cdnet.models.backbones import BACKBONES
 from cdnet.models.layers import BatchNorm, Numerics
-from cdnet.models.network import Architecture, Network
+from cdnet.models.network import Architecture, Network, split_backbone
 from tests.helpers import relative_error
 from tests.models import record_timm
 
@@ -20,13 +20,17 @@ def plain(name, numerics=None):
     return Network(Architecture(name, False, False, False, 1000), numerics or Numerics())
 
 
-@functools.cache
-def imagenet_variables(name):
+def published(name):
     try:
         file = pretrained.find(name)
     except UserError:
         pytest.skip("the weights cannot be downloaded here")
-    variables = traverse_util.unflatten_dict(pretrained.read(file, plain(name).shapes()))
+    return file, traverse_util.unflatten_dict(pretrained.read(file, plain(name).shapes()))
+
+
+@functools.cache
+def imagenet_variables(name):
+    file, variables = published(name)
     tensors, last = safetensors.numpy.load_file(file), "fc" if name == "resnet50" else "classifier"
     variables["params"]["classifier"] = {
         "kernel": tensors[f"{last}.weight"].T,
@@ -36,7 +40,7 @@ def imagenet_variables(name):
 
 
 @pytest.mark.parametrize("mode, cpu_forms", [("eval", False), ("eval", True), ("train", True)])
-@pytest.mark.parametrize("name", [name for name in BACKBONES if BACKBONES[name].repository])
+@pytest.mark.parametrize("name", record_timm.TIMM_NAMES)
 def test_logits_match_timm(name, mode, cpu_forms):
     network = plain(name, Numerics(cpu_forms=cpu_forms))
     apply = jax.jit(
@@ -46,12 +50,24 @@ def test_logits_match_timm(name, mode, cpu_forms):
     assert relative_error(logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
 
 
+@pytest.mark.parametrize("name", ["dinov2_small", "dinov2_base"])
+def test_tokens_match_transformers(name):
+    apply = functools.partial(BACKBONES[name].module(Numerics(cpu_forms=True)).apply, train=False)
+    maps = jax.jit(apply)(split_backbone(published(name)[1])[0], record_timm.images())
+    patches, class_tokens = np.split(
+        np.reshape(maps[14], (2, 90, -1))[:, record_timm.PATCHES], 2, -1
+    )
+    wanted = np.load(record_timm.RECORD)[name]
+    assert relative_error(patches, wanted[:, 1:]) < 1e-4
+    assert relative_error(class_tokens, wanted[:, :1]) < 1e-4
+
+
 @pytest.mark.parametrize("name", BACKBONES)
 def test_maps_come_by_stride_in_the_accelerators_precision(name):
     backbone = BACKBONES[name].module(Numerics("bfloat16"))
     run = functools.partial(backbone.init_with_output, train=True)
     maps, variables = jax.eval_shape(run, jax.random.key(0), np.zeros((2, 64, 96, 3), np.float32))
-    assert list(maps)[:4] == [2, 4, 8, 16]
+    assert list(maps)[:4] == ([14] if "dino" in name else [2, 4, 8, 16])
     for stride, features in maps.items():
         assert (features.shape[:3], features.dtype) == ((2, 64 // stride, 96 // stride), "bfloat16")
     assert {leaf.dtype.name for leaf in jax.tree.leaves(variables)} == {"float32"}

@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import optax
 import pytest
+from sklearn.metrics import log_loss
+from sklearn.utils.class_weight import compute_sample_weight
 
 from cdnet import config
 from cdnet.data.loader import Batch
 from cdnet.training.optimizer import make_optimizer, make_schedule
 from cdnet.training.step import Step
-from cdnet.workflows.train import make_step
+from cdnet.workflows.fit import make_step
 from tests.helpers import SMALL
 
 
@@ -69,10 +71,26 @@ def test_adamw_decays_kernels_alone():
 def test_randomness_is_new_at_each_step(random):
     still = {"augment.crop": 1, "augment.zoom": 0, "augment.rotation": 0, "augment.flip": False}
     settings = config.resolve(SMALL | still | {"model.dropout": 0} | random)
-    network, step = make_step(settings, 3, optax.constant_schedule(0.0))
+    network, step = make_step(settings, [1] * 3, optax.constant_schedule(0.0))
     batch = Batch(
         np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8), np.arange(4) % 3
     )
     run = jax.jit(step.__call__)
     state, first = run(step.first_state(network.new_variables(0)), batch)
     assert bool(run(state, batch)[1] != first) == bool(random)
+
+
+def test_class_weights_match_scikit_learn():
+    labels = np.array([0, 0, 0, 0, 0, 1, 1, 2])
+    settings = config.resolve(SMALL | {"train.class_balance": 1, "model.dropout": 0})
+    network, step = make_step(settings, np.bincount(labels), optax.constant_schedule(0.0))
+    variables, images = (
+        network.new_variables(0),
+        np.random.default_rng(0).normal(size=(8, 32, 32, 3)),
+    )
+    values, _ = jax.jit(step.task.evaluate)(variables, (images, labels), jax.random.key(0))
+    logits, _ = network.apply(variables, images, train=True, mutable=["batch_stats"])
+    wanted = log_loss(
+        labels, jax.nn.softmax(logits), sample_weight=compute_sample_weight("balanced", labels)
+    )
+    assert float(values["loss"].mean()) == pytest.approx(wanted, rel=1e-4)

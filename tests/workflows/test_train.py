@@ -22,6 +22,7 @@ from cdnet.inference.classify import Classifier
 from cdnet.main import main
 from cdnet.training.loop import Loop
 from cdnet.training.step import Step
+from cdnet.workflows.fit import Fit
 from tests.helpers import (
     assert_same_run,
     encoded,
@@ -104,11 +105,11 @@ def test_the_run_folder(straight):
 def test_the_kept_weights_are_those_of_the_chosen_epoch(leaves, tmp_path, monkeypatch, keep, step):
     seen = {}
 
-    def worse_each_time(variables):
+    def worse_each_time(_, check, variables):
         seen[7 * (len(seen) + 1)] = np.array(variables["params"]["classifier"]["kernel"])
         return {"loss": 1.0, "accuracy": 1 / len(seen)}
 
-    monkeypatch.setattr("cdnet.workflows.train._validation", lambda *_: worse_each_time)
+    monkeypatch.setattr(Fit, "_validate", worse_each_time)
     assert main(train_words(leaves, tmp_path, {"train.keep": keep})) == 0
     assert read_metrics(tmp_path)["test"]["step"] == step
     np.testing.assert_array_equal(weights(tmp_path)["params/classifier/kernel"], seen[step])
@@ -341,3 +342,14 @@ def test_deleted_results_are_made_again_but_never_replaced(leaves, straight, run
     for name in ("model", "checkpoints"):
         shutil.rmtree(run / name)
     assert main(train_words(leaves, run, {"seed": 5})) == 2
+
+
+def test_early_stopping_holds_across_a_restart(leaves, tmp_path, monkeypatch):
+    accuracies = iter([0.5, 0.4, 0.6, 0.6, 0.3, 0.9])
+    monkeypatch.setattr(Fit, "_validate", lambda *_: {"loss": 1.0, "accuracy": next(accuracies)})
+    for epochs in (4, 9, 12):
+        assert (
+            main(train_words(leaves, tmp_path, {"train.epochs": epochs, "train.patience": 2})) == 0
+        )
+    assert read_csv(tmp_path / "history.csv")[-1]["epoch"] == "5.0"
+    assert read_metrics(tmp_path)["test"]["step"] == 3 * 7

@@ -1,0 +1,28 @@
+"""`cdnet sweep`"""
+
+import argparse
+import re
+from pathlib import Path
+
+from cdnet import config, paths, process
+from cdnet.errors import UserError
+from cdnet.sweeps import Sweep
+from cdnet.workflows import sweep, sweep_table
+
+
+def run(arguments: argparse.Namespace) -> None:
+    part = re.fullmatch(r"(\d+)/(\d+)", arguments.part)
+    if not part or int(part[1]) >= int(part[2]):
+        raise UserError(f"--part must be I/N, with I from 0 to N - 1, not {arguments.part}.")
+    process.tune()
+    declared = config.declared(arguments.config, "get_sweep", Sweep, "a cdnet.sweeps.Sweep")
+    folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
+    runs = sweep.plan(arguments.config, arguments.overrides, declared, arguments.seeds, folder)
+    failures = sweep.run_each(runs[int(part[1]) :: int(part[2])])
+    for line in sweep_table.write(folder, declared, runs, failures):
+        print(line)
+    if failures:
+        raise UserError(
+            f"{len(failures)} of the runs failed, for the reasons above. The same command tries "
+            "them again."
+        )

@@ -1,0 +1,79 @@
+"""A frozen backbone's features, computed once and shared by epochs, seeds and runs.
+
+A photo's view 0 is the photo itself. Each further view is one fixed draw of the augmentation, made
+from the photo's bytes and the view's number.
+"""
+
+import functools
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cdnet import paths
+from cdnet.console import Progress
+from cdnet.data import augment, decode
+from cdnet.data.cache import PhotoCache
+from cdnet.data.packs import Packs, Rows
+from cdnet.models.network import Trunk, Variables
+from cdnet.training.checkpoints import checksum
+
+BATCH = 16
+BATCHES_A_PACK = 16  # A kill loses at most these.
+View = tuple[str, int]  # A photo's name, and the view's number.
+
+
+def build(
+    trunk: Trunk,
+    variables: Variables,
+    photos: PhotoCache,
+    views: Sequence[View],
+    augmentation: augment.Augmentation,
+    compiler_options: dict[str, Any] | None,
+) -> Rows:
+    """On one device, so that a host can fill a shared cache while the others wait."""
+
+    @functools.partial(jax.jit, compiler_options=compiler_options)
+    def compute(variables: Variables, pixels: jax.Array, seeds: jax.Array) -> Any:
+        drawn = jax.vmap(lambda seed: augmentation.sample(jax.random.key(seed), 1)[0])(seeds)
+        affine = jnp.where(seeds[:, None, None] == 0, jnp.eye(2, 3), drawn)
+        return trunk.apply(variables, augment.normalise(augment.warp(pixels, affine)), train=False)
+
+    size, seeds = photos.size, np.zeros(BATCH, np.uint32)
+    shape = compute.eval_shape(variables, np.zeros((BATCH, size, size, 3), np.uint8), seeds).shape[
+        1:
+    ]
+    name = (
+        f"{trunk.architecture.backbone}-{checksum(variables):08x}-{size}px-v{decode.VERSION}"
+        f"-{shape[0]}x{shape[1]}-{jnp.dtype(trunk.numerics.dtype)}"
+    )
+    packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32)
+    records = {
+        (photo, number): photos.digest(photo) + (f" {number} {augmentation}" if number else "")
+        for photo, number in views
+    }
+    with packs.writing():
+        there = dict(packs.records())
+        wanted = {record: view for view, record in records.items() if record not in there}
+        on_device, order = jax.device_put(variables) if wanted else None, list(wanted)
+        with Progress("Computing features", len(order)) as progress:
+            for chunk in _chunks(order, BATCHES_A_PACK * BATCH):
+                arrays: list[np.ndarray] = []
+                for batch in _chunks(chunk, BATCH):
+                    padded = batch + batch[-1:] * (BATCH - len(batch))
+                    pixels = photos.read([wanted[record][0] for record in padded])
+                    seeds = np.array(
+                        [wanted[r][1] and (zlib.crc32(r.encode()) | 1) for r in padded], np.uint32
+                    )
+                    arrays.extend(np.asarray(compute(on_device, pixels, seeds))[: len(batch)])
+                    progress.update(len(batch))
+                packs.add(arrays, chunk)
+    there = dict(packs.records())
+    return Rows(packs, {view: there[record] for view, record in records.items()})
+
+
+def _chunks(items: list[str], size: int) -> list[list[str]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,28 @@
+"""Table 3 of Zuo et al.: each backbone without the head, on the paper's recipe."""
+
+from cdnet.config import defaults
+from cdnet.sweeps import Published, Sweep
+
+PLAIN = {"model.p_fsa": False, "model.b_fsa": False, "model.ssr": False}
+ROWS = {
+    name: PLAIN | {"model.backbone": name} for name in ("densenet121", "resnet50", "mobilenetv2")
+}
+# Accuracy and F1.
+PUBLISHED = {
+    "pdr2018": [(0.8559, 0.8583), (0.8537, 0.8555), (0.8394, 0.8441)],
+    "fgvc8": [(0.8704, 0.8691), (0.8664, 0.8599), (0.8521, 0.8517)],
+    "plantdoc": [(0.8636, 0.8683), (0.8508, 0.8556), (0.8505, 0.8529)],
+}
+
+
+def get_config():
+    config = defaults()
+    config.data.val_fraction = 0.0
+    config.train.keep = "last"
+    return config
+
+
+def get_sweep():
+    return Sweep(
+        ROWS, {name: [Published(*row) for row in rows] for name, rows in PUBLISHED.items()}
+    )

@@ -1,0 +1,102 @@
+"""Frozen backbones, whose features are cached."""
+
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from cdnet import model_folder, paths
+from cdnet.data import augment, dataset, sources
+from cdnet.data.packs import Packs
+from cdnet.main import main
+from cdnet.models.network import Trunk, split_backbone
+from cdnet.training import features
+from tests.helpers import assert_same_run, read_csv, read_metrics, train_words, weights
+
+HEAD = {"model.p_fsa": True, "model.b_fsa": True, "model.ssr": True}
+
+
+@pytest.fixture(scope="module")
+def earlier(leaves, tmp_path_factory):
+    """A model whose backbone the tests freeze."""
+    run = tmp_path_factory.mktemp("earlier")
+    assert main(train_words(leaves, run, HEAD)) == 0
+    return run
+
+
+@pytest.fixture
+def computed(tmp_path, monkeypatch):
+    """The records of the features stored so far, in an empty cache."""
+    monkeypatch.setenv("CDNET_CACHE", str(tmp_path / "cache"))
+    records, add = [], Packs.add
+
+    def spy(packs, arrays, new):
+        records.extend(new if packs.dtype is np.float32 else [])
+        add(packs, arrays, new)
+
+    monkeypatch.setattr(Packs, "add", spy)
+    return records
+
+
+def frozen(earlier, **train):
+    return (
+        HEAD
+        | {"model.start_from": earlier, "train.freeze_backbone": True}
+        | {f"train.{k}": v for k, v in train.items()}
+    )
+
+
+def test_views_are_the_photo_and_fixed_draws(leaves, earlier, computed):
+    model, data = (
+        model_folder.load(paths.as_path(earlier)),
+        dataset.survey(sources.read(str(leaves)), 32),
+    )
+    trunk, variables = (
+        Trunk(model.architecture, model.network.numerics),
+        split_backbone(model.variables)[0],
+    )
+
+    def read(names, number):
+        views = [(name, number) for name in names]
+        rows = features.build(
+            trunk, variables, data.cache, views, augment.Augmentation(0.7, 0.1, 20, True), None
+        )
+        return rows.read(views)
+
+    names = [photo.name for photo in data.photos[:19]]
+    wanted = trunk.apply(variables, augment.normalise(data.cache.read(names)), train=False)
+    np.testing.assert_allclose(read(names, 0), wanted, atol=1e-4)
+    first, second = read(names, 1), read(names, 2)
+    for one, other in ((first, wanted), (first, second)):
+        assert (np.abs(one - other).max((1, 2, 3)) > 1e-2).all()
+    shutil.rmtree(paths.cache_folder() / "features")
+    np.testing.assert_allclose(read(names[::-1], 1)[::-1], first, atol=1e-5)
+
+
+def test_features_are_computed_once_and_agree_with_the_saved_model(
+    leaves, earlier, tmp_path, computed
+):
+    assert main(train_words(leaves, tmp_path / "a", frozen(earlier, keep="last"))) == 0
+    assert len(computed) == 59 + 8
+    assert main(train_words(leaves, tmp_path / "b", frozen(earlier, views=2) | {"seed": 1})) == 0
+    assert len(computed) == len(set(computed)) == 2 * 59 + 8
+    from_features = float(read_csv(tmp_path / "a" / "history.csv")[-1]["val_accuracy"])
+    assert read_metrics(tmp_path / "a")["val"]["accuracy"] == from_features
+    for name, before in weights(earlier).items():
+        assert np.array_equal(weights(tmp_path / "a")[name], before) == ("backbone" in name), name
+
+
+def test_a_frozen_run_resumes_exactly_and_only_on_the_same_backbone(
+    leaves, earlier, tmp_path, capsys
+):
+    source = shutil.copytree(earlier, tmp_path / "source")
+    for name, epochs in (("straight", 2), ("broken", 1), ("broken", 2)):
+        assert (
+            main(train_words(leaves, tmp_path / name, frozen(source, views=2, epochs=epochs))) == 0
+        )
+    assert_same_run(tmp_path / "broken", tmp_path / "straight")
+    changed = weights(source) | {"params/backbone/norm0/bias": np.ones(16, np.float32)}
+    safetensors.numpy.save_file(changed, source / "model" / "model.safetensors")
+    assert main(train_words(leaves, tmp_path / "broken", frozen(source, views=2, epochs=3))) == 2
+    assert "weights are not those" in capsys.readouterr().err
