@@ -152,7 +152,9 @@ def input_alone(bench, large):
 def accuracy(bench):
     if not bench.arguments.data:
         sys.exit("This case needs --data, and the ImageNet weights.")
-    results = bench.in_turn("job", FINE_TUNE | {"data.path": bench.arguments.data})
+    results = bench.in_turn(
+        "job", FINE_TUNE | {"data.path": bench.arguments.data, "seed": bench.arguments.seed}
+    )
     show("Fine-tuning the plain backbone for 6 epochs, cold", results, "wall", "s")
     for side, result in results.items():
         print(f"  {side:21} {result['accuracy']:9.1%} of the test photos right")
@@ -179,6 +181,7 @@ def main():
     parser.add_argument("--photos", type=int, help="to train on (128 on a CPU, else 2,048)")
     parser.add_argument("--sides", nargs="+", choices=["cdnet", "peer", "peer, same allocator"])
     parser.add_argument("--data", help="for accuracy: a folder with train/ and test/")
+    parser.add_argument("--seed", type=int, default=0, help="for accuracy")
     arguments = parser.parse_args()
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as folder:

@@ -76,9 +76,11 @@ class BatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
         if self.train:
             mean, variance = moments or Moments.of(x)
+            count = x.size // x.shape[-1]
+            unbiased = variance * count / max(count - 1, 1)  # As the pretrained statistics are.
             running_mean.value += (1 - BATCH_NORM_MOMENTUM) * (mean - running_mean.value)
             running_variance.value += (1 - BATCH_NORM_MOMENTUM) * (
-                variance - running_variance.value
+                unbiased - running_variance.value
             )
         else:
             mean, variance = running_mean.value, running_variance.value

@@ -70,14 +70,9 @@ class Fit:
         self.frozen: Variables = {}
         self.at = self._first_snapshot()
         self.resumed_from, self.at.state = self.at.step, devices.replicate(self.at.state)
-        parameters = parameter_overview.count_parameters(self.at.state.variables)
-        log.info(
-            "Model: %s%s, %s parameters, on %s",
-            config.model.backbone,
-            " (frozen) and a head" * bool(self.frozen),
-            f"{parameters:,}",
-            devices,
-        )
+        learnt = parameter_overview.count_parameters(self.at.state.variables["params"])
+        name = config.model.backbone + " (frozen)" * bool(self.frozen)
+        log.info("Model: %s, with %s parameters to learn, on %s", name, f"{learnt:,}", devices)
         self.rows = self._features() if self.frozen else data.cache
         part = plan.batch_size // config.train.accumulate
         self.classifier = Classifier(self.network.clone(from_features=False), part, devices)

@@ -7,12 +7,17 @@ import pytest
 import safetensors.numpy
 from flax import traverse_util
 
+from cdnet import config
+from cdnet.data.augment import normalise
+from cdnet.data.loader import Batch
 from cdnet.errors import UserError
 from cdnet.models import pretrained
 from cdnet.models.backbones import BACKBONES
 from cdnet.models.layers import BatchNorm, Numerics
 from cdnet.models.network import Architecture, Network, split_backbone
-from tests.helpers import relative_error
+from cdnet.training.optimizer import make_schedule
+from cdnet.workflows.fit import make_step
+from tests.helpers import SMALL, relative_error
 from tests.models import record_timm
 
 
@@ -50,6 +55,34 @@ def test_logits_match_timm(name, mode, cpu_forms):
     assert relative_error(logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
 
 
+def test_fine_tuning_follows_timm_step_for_step():
+    still = {"augment.crop": 1, "augment.zoom": 0, "augment.rotation": 0, "augment.flip": False}
+    settings = config.resolve(
+        SMALL
+        | still
+        | record_timm.FINE_TUNE
+        | {"model.backbone": "densenet121", "model.dropout": 0}
+    )
+    network, step = make_step(settings, [1] * 1000, make_schedule(settings.train, 1))
+    state, advance, losses = (
+        step.first_state(imagenet_variables("densenet121")),
+        jax.jit(step.__call__),
+        [],
+    )
+    *training, (held_out, _) = record_timm.batches()
+    for batch in training:
+        state, loss = advance(state, Batch(*batch))
+        losses.append(loss)
+    logits = jax.jit(functools.partial(network.apply, train=False))(
+        state.variables, normalise(held_out)
+    )
+    wanted = np.load(record_timm.RECORD)
+    np.testing.assert_allclose(
+        losses, wanted["tuned losses"], rtol=2e-3
+    )  # Adam magnifies rounding.
+    assert relative_error(logits, wanted["tuned logits"]) < 0.03
+
+
 @pytest.mark.parametrize("name", ["dinov2_small", "dinov2_base"])
 def test_tokens_match_transformers(name):
     apply = functools.partial(BACKBONES[name].module(Numerics(cpu_forms=True)).apply, train=False)
@@ -79,7 +112,7 @@ def test_running_statistics_move_a_tenth_of_the_way():
     _, updated = BatchNorm(True).apply(variables, x, mutable=["batch_stats"])
     np.testing.assert_allclose(updated["batch_stats"]["mean"], 0.1 * x.mean((0, 1, 2)), rtol=1e-5)
     np.testing.assert_allclose(
-        updated["batch_stats"]["var"], 0.9 + 0.1 * x.var((0, 1, 2)), rtol=1e-5
+        updated["batch_stats"]["var"], 0.9 + 0.1 * x.var((0, 1, 2), ddof=1), rtol=1e-5
     )
 
 
