@@ -10,7 +10,7 @@ def get_config():
     config.augment.crop = 0.85
     config.model.backbone = "small_cnn"
     config.model.pretrained = False
-    config.train.epochs = 8
+    config.train.epochs = 16
     config.train.optimizer = "adamw"
     config.train.learning_rate = 1e-3
     config.train.momentum = 0.9
