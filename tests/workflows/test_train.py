@@ -256,7 +256,7 @@ def test_running_out_of_memory_names_the_setting(leaves, tmp_path, monkeypatch, 
     assert main(train_words(leaves, tmp_path)) == 2
     assert "Lower train.batch_size" in capsys.readouterr().err
 
-    monkeypatch.setattr(Step, "compile", lambda *_: jax.numpy.zeros(2**60, "int8"))
+    monkeypatch.setattr(Step, "compile", lambda *_: jax.numpy.zeros(2**48, "int8"))
     assert main(train_words(leaves, tmp_path)) == 2
     assert "ran out of memory. Lower train.batch_size" in capsys.readouterr().err
 
@@ -299,7 +299,10 @@ def test_the_profiler_switch(leaves, straight, tmp_path):
     (trace,) = (tmp_path / "profile").rglob("*.xplane.pb")
     planes = jax.profiler.ProfileData.from_file(str(trace)).planes
     assert any(
-        "dot" in event.name for plane in planes for line in plane.lines for event in line.events
+        "ThunkExecutor" in event.name
+        for plane in planes
+        for line in plane.lines
+        for event in line.events
     )
     assert history_without_times(tmp_path) == history_without_times(straight)
 
