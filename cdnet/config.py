@@ -117,6 +117,15 @@ def defaults() -> ConfigDict:
     return config.lock()
 
 
+def mfa_paper(data_name: str = "") -> ConfigDict:
+    """The recipe of Zuo et al., which carves no val, chooses nothing and scores the last step."""
+    config = defaults()
+    config.data.name = data_name
+    config.data.val_fraction = 0.0
+    config.train.keep = "last"
+    return config
+
+
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by dotted name, with lists as tuples."""
     flat: dict[str, Any] = {}

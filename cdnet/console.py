@@ -1,7 +1,6 @@
 """What the user sees while cdnet works: messages and progress."""
 
 import logging
-import math
 import sys
 import time
 import warnings
@@ -63,12 +62,8 @@ def show_messages() -> None:
     )
 
 
-def some(names: Sequence[str], most: float = 5) -> str:
+def some(names: Sequence[str], most: int = 5) -> str:
     """The first few of a list, for a message."""
-    shown = names[: int(min(most, len(names)))]
+    shown = names[:most]
     rest = len(names) - len(shown)
     return ", ".join(f"'{name}'" for name in shown) + (f" and {rest:,} more" if rest else "")
-
-
-def every(names: Sequence[str]) -> str:
-    return some(names, math.inf)

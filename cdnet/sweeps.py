@@ -3,12 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-
-
-class Published(NamedTuple):
-    accuracy: float
-    f1: float
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,8 +11,8 @@ class Sweep:
     """Each row's overrides, by name. The first row is the baseline."""
 
     rows: Mapping[str, Mapping[str, Any]]
-    # A paper's figures, by `data.name`, in the order of the rows.
-    published: Mapping[str, Sequence[Published]] = dataclasses.field(default_factory=dict)
+    # A paper's accuracy and F1, by `data.name`, in the order of the rows.
+    published: Mapping[str, Sequence[tuple[float, float]]] = dataclasses.field(default_factory=dict)
 
 
 def grid(choices: Mapping[str, Sequence[Any]]) -> Sweep:

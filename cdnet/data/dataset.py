@@ -64,7 +64,7 @@ def survey(listing: Listing, size: int) -> Dataset:
             f"{some([f'{name}: {reason}' for name, reason in skipped.items()], 3)}."
         )
     names = [photo.name for photo in photos]
-    groups = copies.find([decoded.digests[n] for n in names], [decoded.sketches[n] for n in names])
+    groups = copies.find([decoded.digest(n) for n in names], [decoded.sketches[n] for n in names])
     named = [[names[index] for index in group] for group in groups]
     return Dataset(
         listing.files, photos, decoded, Findings.of(photos, named, skipped, listing.ignored)

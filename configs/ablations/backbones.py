@@ -1,7 +1,7 @@
 """Table 3 of Zuo et al.: each backbone without the head, on the paper's recipe."""
 
-from cdnet.config import defaults
-from cdnet.sweeps import Published, Sweep
+from cdnet.config import mfa_paper
+from cdnet.sweeps import Sweep
 
 PLAIN = {"model.p_fsa": False, "model.b_fsa": False, "model.ssr": False}
 ROWS = {
@@ -16,13 +16,8 @@ PUBLISHED = {
 
 
 def get_config():
-    config = defaults()
-    config.data.val_fraction = 0.0
-    config.train.keep = "last"
-    return config
+    return mfa_paper()
 
 
 def get_sweep():
-    return Sweep(
-        ROWS, {name: [Published(*row) for row in rows] for name, rows in PUBLISHED.items()}
-    )
+    return Sweep(ROWS, PUBLISHED)

@@ -1,7 +1,7 @@
 """Tables 4 to 6 of Zuo et al.: every combination of the three modules, on the paper's recipe."""
 
-from cdnet.config import defaults
-from cdnet.sweeps import Published, Sweep
+from cdnet.config import mfa_paper
+from cdnet.sweeps import Sweep
 
 MODULES = {"P-FSA": "model.p_fsa", "B-FSA": "model.b_fsa", "SSR": "model.ssr"}
 NAMES = [
@@ -51,13 +51,8 @@ PUBLISHED = {
 
 
 def get_config():
-    config = defaults()
-    config.data.val_fraction = 0.0
-    config.train.keep = "last"
-    return config
+    return mfa_paper()
 
 
 def get_sweep():
-    return Sweep(
-        ROWS, {name: [Published(*row) for row in rows] for name, rows in PUBLISHED.items()}
-    )
+    return Sweep(ROWS, PUBLISHED)

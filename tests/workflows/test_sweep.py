@@ -9,7 +9,7 @@ from tests.helpers import SMALL, read_csv, read_metrics
 
 FILE = """
 from cdnet.config import resolve
-from cdnet.sweeps import Published, Sweep
+from cdnet.sweeps import Sweep
 
 def get_config():
     return resolve({settings})
@@ -17,7 +17,7 @@ def get_config():
 def get_sweep():
     rows = {{"base": {{}}, "too big": {{"train.batch_size": 512}}}}
     rows["=<b>$x^$"] = {{"model.dropout": 0}}
-    return Sweep(rows, {{"plantdoc": [Published(value, 0.9) for value in (0.1, 0.3, 0.5)]}})
+    return Sweep(rows, {{"plantdoc": [(value, 0.9) for value in (0.1, 0.3, 0.5)]}})
 """
 
 
@@ -72,7 +72,7 @@ def test_the_shipped_ablations(name, rows):
     runs = sweep.plan(name, {}, declared, 3, paths.as_path("unused"))
     assert len({(str(run.config.model), run.config.seed) for run in runs}) == 3 * rows
     assert [len(figures) for figures in declared.published.values()] == [rows] * 3
-    assert declared.published["pdr2018"][0].accuracy == 0.8559  # Both tables' DenseNet121.
+    assert declared.published["pdr2018"][0][0] == 0.8559  # Both tables' DenseNet121.
     assert (runs[0].config.model.backbone, runs[0].config.model.ssr) == ("densenet121", False)
 
 

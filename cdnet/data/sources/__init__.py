@@ -4,7 +4,7 @@ import collections
 import dataclasses
 
 from cdnet import paths
-from cdnet.console import every
+from cdnet.console import some
 from cdnet.data.listing import Folder, Listing, composed
 from cdnet.data.sources import fgvc8, folders, manifest, pdr2018, plantvillage, tfds
 from cdnet.errors import UserError
@@ -47,6 +47,6 @@ def _check_spelling(labels: set[str]) -> None:
     for same in spellings.values():
         if len(same) > 1:
             raise UserError(
-                f"The classes {every(same)} look like one class spelt in several ways. "
+                f"The classes {some(same)} look like one class spelt in several ways. "
                 "Give them one name, or names that clearly differ."
             )
