@@ -52,16 +52,16 @@ def step_case(settings):
 
 
 def score_case(settings):
-    from cdnet.inference.classify import Classifier
+    from cdnet.inference.cached import Reader
 
     config, devices = start(settings)
     (network, _), (pixels, _) = build(config), fixed_batch(config, devices)
-    forward = Classifier(network, len(pixels), devices).forward
+    forward = Reader(network, len(pixels), devices).forward
     variables, output = devices.replicate(network.new_variables(0)), None
 
     def call():
         nonlocal output
-        output = forward(variables, pixels)
+        output = forward(variables, pixels).logits
 
     return {"step_seconds": median_seconds(call, lambda: output.block_until_ready())}
 
@@ -70,14 +70,14 @@ def input_case(settings):
     import jax
 
     from cdnet.data import dataset
-    from cdnet.data.augment import Augmentation
     from cdnet.data.loader import TrainingBatches
+    from cdnet.data.packs import Column
 
     config, devices = start(settings)
     began, data = time.perf_counter(), dataset.prepare(config.data)
     photos, size = [photo.name for photo in data.split("train")], config.train.batch_size
-    augment, key = jax.jit(Augmentation(**config.augment).__call__), jax.random.key(0)
-    batches = TrainingBatches(data.cache, photos, data.labels("train"), size, 0, devices)
+    augment, key = jax.jit(build(config)[1].task.augmentation.__call__), jax.random.key(0)
+    batches = TrainingBatches(Column(data.cache, photos), data.labels("train"), size, 0, devices)
     for batch in batches(range(config.train.epochs * (len(photos) // size))):
         images = augment(batch.inputs, key)
     images.block_until_ready()
@@ -125,7 +125,7 @@ def limit_case(settings):
 
     seconds = median_seconds(call, lambda: output.block_until_ready())
     plain, size = network.clone(numerics=Numerics()), config.data.image_size
-    forward = jax.jit(lambda variables, images: plain.apply(variables, images, train=False))
+    forward = jax.jit(lambda variables, images: plain.apply(variables, images, train=False)[0])
     costs = forward.lower(plain.shapes(), jnp.zeros((1, size, size, 3))).cost_analysis()
     return {
         "device": f"{jax.device_count()} × {jax.devices()[0].device_kind}, jax {jax.__version__}",

@@ -10,7 +10,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cdnet.errors import UserError
 
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
+def compiler_options() -> dict[str, Any] | None:
+    return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
 
 
 class Devices:
@@ -20,8 +22,7 @@ class Devices:
         self.mesh = Mesh(np.array(ordered), ("batch",))
         self.by_rows = NamedSharding(self.mesh, PartitionSpec("batch"))
         self.everywhere = NamedSharding(self.mesh, PartitionSpec())
-        on_cpu = jax.default_backend() == "cpu"
-        self.compiler_options = CPU_OPTIONS if on_cpu else None
+        self.compiler_options = compiler_options()
 
     def __str__(self) -> str:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

@@ -14,6 +14,10 @@ COMMANDS = {
     "prepare": "Only download and cache, ahead of a cluster job.",
     "sweep": "Run an ablation over several seeds, and write its table. Run again, it resumes.",
     "audit": "Find what is wrong with a data set.",
+    "predict": "Diagnose photos or, with a lesion model, measure their severity.",
+    "eval": "Score a model on labelled data.",
+    "export": "Write a model as ONNX.",
+    "serve": "Serve a local page for trying photos.",
 }
 
 
@@ -49,9 +53,34 @@ def make_parser() -> argparse.ArgumentParser:
     command["sweep"].add_argument(
         "--part", default="0/1", metavar="I/N", help="do only every Nth run, from the Ith"
     )
-    command["audit"].add_argument("data", metavar="DATA", help="a folder, a CSV or tfds:NAME")
-    command["audit"].add_argument("--out", default="audit", help="where to write (default: audit)")
+    for name in ("predict", "eval", "export", "serve"):
+        command[name].add_argument("model", metavar="MODEL", help="a run folder, or its model/")
+    for name in ("audit", "eval"):
+        command[name].add_argument("data", metavar="DATA", help="a folder, a CSV or tfds:NAME")
+    for name in ("audit", "eval", "export"):
+        command[name].add_argument("--out", default=name, metavar="DIR", help=f"(default: {name})")
+    command["eval"].add_argument(
+        "--mask-colours", nargs=3, default=(), metavar="COLOUR", help="of background, leaf, lesion"
+    )
+    _add_predict(command["predict"])
+    command["serve"].add_argument("--port", type=int, default=8000, help="(default: 8000)")
+    command["serve"].add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on (default: this machine only)"
+    )
     return parser
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
+    parser.add_argument("--out", metavar="FILE.csv", help="(default: print the table)")
+    parser.add_argument("--explain", metavar="DIR", help="write heat maps or masks there")
+    parser.add_argument("--top", type=int, default=1, metavar="N", help="give the N likeliest")
+    parser.add_argument(
+        "--min-confidence",
+        type=float,
+        metavar="P",
+        help="below it, a photo is unsure (default: 0.7)",
+    )
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -88,6 +117,9 @@ def main(words: Sequence[str] | None = None) -> int:
         return stop.exit_code
     except KeyboardInterrupt:
         return process.fail("interrupted", 130)
+    except BrokenPipeError:  # As under `| head`.
+        sys.stdout = None
+        return 141
     except UserError as error:
         return process.fail(str(error), 2)
     except OSError as error:

@@ -1,20 +1,44 @@
 """The saved model: `model.safetensors` beside `model.json`."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
+from flax.core import FrozenDict
+from jaxtyping import Float
 from upath import UPath
 
 from cdnet import __version__, paths
-from cdnet.data import augment, decode
+from cdnet.data import augment
+from cdnet.data.grades import Grades
 from cdnet.errors import UserError
 from cdnet.models.layers import Numerics
 from cdnet.models.network import Architecture, Network, Variables
 
 FORMAT_VERSION = 1
+FAMILIAR = "familiar/embeddings"
+
+
+@dataclasses.dataclass(frozen=True)
+class Familiar:
+    """Embeddings of some training photos, and how far from them a photo may lie."""
+
+    embeddings: Float[np.ndarray, "photo feature"]
+    radius: float
+
+    def distance(self, embedding: Float[np.ndarray, " feature"]) -> float:
+        """The cosine distance to the nearest."""
+        return 1 - float(np.einsum("pf,f->p", self.embeddings, embedding).max())
+
+
+class AttentionMask(NamedTuple):
+    """Where this attention map reaches the threshold, there is lesion."""
+
+    source: str
+    threshold: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,32 +49,60 @@ class Model:
     variables: Variables
     data_note: str = ""  # Says when the training photos were synthetic, or a sample.
     data_fingerprint: str = ""
+    grades: Grades = dataclasses.field(default_factory=Grades)
+    severity_edges: tuple[float, ...] = ()  # A lesion model's, in percent of the leaf's area.
+    temperature: float | None = None  # Divides the logits. None if it is uncalibrated.
+    familiar: Familiar | None = None
+    attention_mask: AttentionMask | None = None
 
     @property
     def network(self) -> Network:
         return Network(self.architecture, Numerics.for_backend())
 
+    @property
+    def measures_lesions(self) -> bool:
+        return self.architecture.outline.per_pixel
 
-def save(model: Model, folder: UPath) -> None:
-    flat = traverse_util.flatten_dict(model.variables, sep="/")
-    tensors = {name: np.ascontiguousarray(value) for name, value in flat.items()}
-    paths.write_whole(folder / "model.safetensors", safetensors.numpy.save(tensors))
-    description = {
+    def cautions(self) -> list[str]:
+        """What whoever uses its answers must know."""
+        uncalibrated = self.temperature is None and not self.measures_lesions
+        return [
+            *[f"This model learnt from {self.data_note}."] * bool(self.data_note),
+            *["Its confidence is uncalibrated: it was trained without val photos."] * uncalibrated,
+        ]
+
+
+def describe(model: Model) -> dict[str, Any]:
+    resize = "scaled to fit, and padded with black below or to the right"
+    return {
         "format_version": FORMAT_VERSION,
         "cdnet_version": __version__,
-        "architecture": {"kind": "mfa", **dataclasses.asdict(model.architecture)},
-        "parameters": sum(tensor.size for tensor in tensors.values()),
+        "architecture": vars(model.architecture) | {"options": dict(model.architecture.options)},
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(model.variables)),
         "class_names": model.classes,
+        "grades": vars(model.grades),
+        "severity_edges": model.severity_edges,
         "preprocessing": {
             "image_size": model.image_size,
-            "resize": decode.DESCRIPTION,
+            "decode": "upright by EXIF, sRGB, over white, with Pillow's draft and bilinear resize",
+            "resize": resize if model.measures_lesions else "stretched to a square",
             "mean": augment.MEAN,
             "std": augment.STD,
         },
+        "temperature": model.temperature,
+        "familiar_radius": model.familiar and model.familiar.radius,
+        "attention_mask": model.attention_mask and model.attention_mask._asdict(),
         "data_note": model.data_note,
         "data_fingerprint": model.data_fingerprint,
     }
-    paths.write_json(folder / "model.json", description)
+
+
+def save(model: Model, folder: UPath) -> None:
+    flat = traverse_util.flatten_dict(model.variables, sep="/")
+    flat |= {FAMILIAR: model.familiar.embeddings} if model.familiar else {}
+    tensors = {name: np.ascontiguousarray(value) for name, value in flat.items()}
+    paths.write_whole(folder / "model.safetensors", safetensors.numpy.save(tensors))
+    paths.write_json(folder / "model.json", describe(model))
 
 
 def load(folder: UPath) -> Model:
@@ -58,29 +110,42 @@ def load(folder: UPath) -> Model:
     folder = folder / "model" if (folder / "model" / "model.json").exists() else folder
     if not (folder / "model.json").exists():
         raise UserError(f"{folder} holds no model. Give a finished run's folder, or its model/.")
-    description = paths.read_json(folder / "model.json")
+    stored = paths.read_json(folder / "model.json")
     try:
-        if (version := description["format_version"]) > FORMAT_VERSION:
+        if (version := stored["format_version"]) > FORMAT_VERSION:
             raise UserError(
                 f"{folder} has format {version}, and this cdnet reads up to {FORMAT_VERSION}. "
                 "Upgrade cdnet."
             )
-        fields = {
-            f.name: description["architecture"][f.name] for f in dataclasses.fields(Architecture)
-        }
-        tensors = safetensors.numpy.load((folder / "model.safetensors").read_bytes())
-        model = Model(
-            Architecture(**fields),
-            description["class_names"],
-            description["preprocessing"]["image_size"],
-            traverse_util.unflatten_dict(tensors, sep="/"),
-            description["data_note"],
-            description["data_fingerprint"],
-        )
+        model = _model(stored, _tensors(folder / "model.safetensors"))
+        wanted = model.network.shapes()
     except (KeyError, TypeError, FileNotFoundError, safetensors.SafetensorError) as error:
         raise UserError(f"The model in {folder} is damaged ({error!r}). Copy it again.") from error
-    wanted = model.network.shapes()
     fits = jax.tree.map(np.shape, wanted) == jax.tree.map(np.shape, model.variables)
     if not fits or len(model.classes) != model.architecture.classes:
         raise UserError(f"The two files in {folder} are not from one model. Copy them again.")
     return model
+
+
+def _tensors(file: UPath) -> dict[str, np.ndarray]:
+    if paths.is_local(file):  # Mapped, which saves a copy.
+        return safetensors.numpy.load_file(file.path)
+    return safetensors.numpy.load(file.read_bytes())
+
+
+def _model(stored: dict[str, Any], tensors: dict[str, np.ndarray]) -> Model:
+    shape, radius, mask = (stored[k] for k in ("architecture", "familiar_radius", "attention_mask"))
+    familiar = None if radius is None else Familiar(tensors.pop(FAMILIAR), radius)
+    return Model(
+        Architecture(**shape | {"options": FrozenDict(shape["options"])}),
+        stored["class_names"],
+        stored["preprocessing"]["image_size"],
+        traverse_util.unflatten_dict(tensors, sep="/"),
+        stored["data_note"],
+        stored["data_fingerprint"],
+        Grades(**stored["grades"]),
+        tuple(stored["severity_edges"]),
+        stored["temperature"],
+        familiar,
+        mask and AttentionMask(**mask),
+    )

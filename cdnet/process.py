@@ -1,4 +1,4 @@
-"""Settings of the whole process. Only commands call these; importing cdnet changes nothing."""
+"""Settings of the whole process. Only commands change them; importing cdnet does not."""
 
 import ctypes
 import functools
@@ -71,6 +71,10 @@ def _keep_heap() -> None:
     room = libc.malloc(ctypes.c_size_t(2**30))
     libc.malloc(ctypes.c_size_t(2**27))
     libc.free(ctypes.c_void_p(room))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def fail(message: str, exit_code: int) -> int:

@@ -12,7 +12,9 @@ class Sweep:
 
     rows: Mapping[str, Mapping[str, Any]]
     # A paper's accuracy and F1, by `data.name`, in the order of the rows.
-    published: Mapping[str, Sequence[tuple[float, float]]] = dataclasses.field(default_factory=dict)
+    published: Mapping[str, Sequence[tuple[float | None, float | None]]] = dataclasses.field(
+        default_factory=dict
+    )
 
 
 def grid(choices: Mapping[str, Sequence[Any]]) -> Sweep:

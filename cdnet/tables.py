@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 from upath import UPath
 
@@ -29,8 +29,11 @@ def read(path: UPath) -> list[dict[str, str]]:
 
 
 def write(path: UPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
+    stream(text := io.StringIO(), columns, rows)
+    paths.write_whole(path, text.getvalue())
+
+
+def stream(file: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    writer = csv.writer(file)
     writer.writerow(columns)
     writer.writerows([escape(row.get(column)) for column in columns] for row in rows)
-    paths.write_whole(path, text.getvalue())

@@ -6,7 +6,10 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
+from cdnet import config
 from cdnet.data import synthetic
+from cdnet.models.layers import Numerics
+from cdnet.models.network import Architecture, Network
 
 # Augmentation, dropout and batch norm are all on. `leaves` gives 7 steps an epoch.
 SMALL = {
@@ -27,6 +30,14 @@ SMALL = {
     "train.log_every": 3,
     "train.checkpoint_every": 4,
 }
+
+
+PLAIN = {"p_fsa": False, "b_fsa": False, "ssr": False}
+
+
+def make_network(classes, numerics=None, grades=0, **model):
+    settings = config.resolve({f"model.{key}": value for key, value in model.items()})
+    return Network(Architecture.of(settings.model, classes, grades), numerics or Numerics())
 
 
 def train_words(data, workdir, settings=None):

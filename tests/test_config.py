@@ -1,4 +1,3 @@
-import functools
 from pathlib import Path
 
 import jax
@@ -9,7 +8,6 @@ import pytest
 from cdnet import config
 from cdnet.data.loader import Batch
 from cdnet.errors import UserError
-from cdnet.models.network import Trunk, split_backbone
 from cdnet.workflows.fit import make_step
 
 
@@ -20,10 +18,9 @@ def test_every_shipped_config_traces(name):
     size, count = settings.data.image_size, settings.train.batch_size
     inputs, variables = np.zeros((count, size, size, 3), np.uint8), network.shapes()
     if settings.train.freeze_backbone:
-        backbone, variables = split_backbone(variables)
-        trunk = functools.partial(Trunk(network.architecture, network.numerics).apply, train=False)
-        inputs = jax.eval_shape(trunk, backbone, inputs)
-    batch = Batch(inputs, np.zeros(count, np.int32))
+        frozen, variables = network.split(variables)
+        inputs = jax.eval_shape(network.features, frozen, inputs)
+    batch = Batch(inputs, inputs if settings.model.head == "lesions" else np.zeros(count, np.int32))
     state = jax.eval_shape(step.first_state, variables)
     after, loss = jax.eval_shape(step, state, batch)
     assert loss.shape == ()
@@ -37,6 +34,14 @@ def test_the_papers_recipe(name):
     assert (train.optimizer, train.learning_rate, train.momentum) == ("sgd", 1e-4, 0.99)
     assert (settings.data.image_size, train.batch_size, train.epochs) == (224, 32, 100)
     assert (settings.data.val_fraction, train.keep) == (0, "last")
+
+
+def test_the_second_papers_recipe():
+    settings = config.load("plantvillage", {})
+    train, data = settings.train, settings.data
+    assert (train.optimizer, train.learning_rate, train.momentum) == ("rmsprop", 1e-4, 0.9)
+    assert (data.image_size, train.batch_size, train.epochs) == (256, 128, 140)
+    assert (len(data.include), data.test_fraction, data.val_fraction) == (14, 0.1, 40 / 90)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +71,9 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"model.weights": "x", "model.pretrained": False}, "would not be used"),
         ({"train.views": 2}, "would not be used"),
         ({"train.accumulate": 5}, "multiple"),
+        ({"model.variant": "cbam"}, "needs model.head=channel_spatial"),
+        ({"model.head": "lesions", "data.image_size": 100}, "multiple of 16"),
+        ({"model.head": "lesions", "severity.mild": 20}, "must rise"),
     ],
 )
 def test_mistakes_are_named(settings, message):

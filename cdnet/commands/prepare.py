@@ -4,14 +4,13 @@ import argparse
 
 from cdnet import config
 from cdnet.data import dataset
-from cdnet.models import backbones, pretrained
+from cdnet.training import start
+from cdnet.workflows import train
 
 
 def run(arguments: argparse.Namespace) -> None:
     settings = config.load(arguments.config, arguments.overrides)
-    model = settings.model
-    backbones.named(model.backbone)
-    data = dataset.prepare(settings.data)
+    data = dataset.prepare(settings.data, train.check_model(settings).per_pixel)
     print(f"Photos: {data.cache.packs.folder}")
-    if model.pretrained and not model.start_from:
-        print(f"Weights: {pretrained.find(model.backbone, model.weights)}")
+    if weights := start.published_weights(settings.model):
+        print(f"Weights: {weights}")

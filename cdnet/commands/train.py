@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cdnet import config, devices, paths, process
 from cdnet.console import log
-from cdnet.workflows import train
+from cdnet.workflows import results, train
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,9 +20,4 @@ def run(arguments: argparse.Namespace) -> None:
     folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
     test = train.run(settings, folder)["test"]
     if devices.is_lead():
-        low, high = test["accuracy_interval"]
-        print(
-            f"Test accuracy {test['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) on "
-            f"{test['count']:,} photos" + (f": {test['note']}" if test["note"] else "")
-        )
-        print(f"Report: {folder / 'report.html'}")
+        print(*results.lines(folder, test), sep="\n")

@@ -2,18 +2,22 @@
 
 import base64
 import dataclasses
+import functools
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import IO
 
 import numpy as np
 
-from cdnet import paths
+from cdnet import paths, process
 from cdnet.console import Progress
-from cdnet.data import copies, decode
+from cdnet.data import copies, decode, masks
 from cdnet.data.listing import Files
 from cdnet.data.packs import Packs, Rows
+
+Reader = Callable[[IO[bytes], int], decode.Decoded]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,8 @@ class PhotoCache(Rows):
 
     digests: dict[str, str]  # Of the files' bytes.
     sketches: dict[str, copies.Sketch]
+    shapes: dict[str, tuple[int, int]]  # Each photo's own height and width.
+    padded: bool = False  # Or stretched.
 
     @property
     def size(self) -> int:
@@ -31,9 +37,26 @@ class PhotoCache(Rows):
         return self.digests[name]
 
 
-def build(files: Files, names: Sequence[str], size: int) -> tuple[PhotoCache, dict[str, str]]:
+def build(
+    files: Files, names: Sequence[str], size: int, keep_aspect: bool = False
+) -> tuple[PhotoCache, dict[str, str]]:
     """The cache of these photos, and the reason for each that is not in it."""
-    place = hashlib.sha256(os.fsencode(files.identity)).hexdigest()[:16]
+    read = functools.partial(decode.decode, keep_aspect=keep_aspect)
+    cache, skipped = _build(files, names, size, read, "padded" * keep_aspect)
+    return dataclasses.replace(cache, padded=keep_aspect), skipped
+
+
+def build_masks(
+    files: Files, names: Sequence[str], size: int, colours: Sequence[str]
+) -> tuple[PhotoCache, dict[str, str]]:
+    read = functools.partial(masks.coverage, colours=colours)
+    return _build(files, names, size, read, f"masks {list(colours)}")
+
+
+def _build(
+    files: Files, names: Sequence[str], size: int, read: Reader, form: str
+) -> tuple[PhotoCache, dict[str, str]]:
+    place = hashlib.sha256(os.fsencode(files.identity + form)).hexdigest()[:16]
     folder = paths.cache_folder() / "photos" / f"{place}-{size}px-v{decode.VERSION}"
     packs, stamps, skipped = Packs(folder, (size, size, 3), np.uint8), {}, {}
     for name in names:
@@ -45,36 +68,37 @@ def build(files: Files, names: Sequence[str], size: int) -> tuple[PhotoCache, di
     if len((cache := _current(packs, stamps)).places) < len(stamps):
         with packs.writing():
             there = _current(packs, stamps).places
-            skipped |= _add(packs, files, {n: s for n, s in stamps.items() if n not in there})
+            wanted = {name: stamp for name, stamp in stamps.items() if name not in there}
+            skipped |= _add(packs, files, wanted, read)
         cache = _current(packs, stamps)
     return cache, dict(sorted(skipped.items()))
 
 
 def _current(packs: Packs, stamps: dict[str, str]) -> PhotoCache:
-    places, digests, sketches = {}, {}, {}
-    for (name, stamp, digest, sketch), place in packs.records():
+    places, digests, sketches, shapes = {}, {}, {}, {}
+    for (name, stamp, digest, sketch, shape), place in packs.records():
         if stamps.get(name) == stamp:
-            places[name], digests[name] = place, digest
+            places[name], digests[name], shapes[name] = place, digest, tuple(shape)
             sketches[name] = np.frombuffer(base64.b64decode(sketch), np.uint8)
-    return PhotoCache(packs, places, digests, sketches)
+    return PhotoCache(packs, places, digests, sketches, shapes)
 
 
-def _add(packs: Packs, files: Files, stamps: dict[str, str]) -> dict[str, str]:
+def _add(packs: Packs, files: Files, stamps: dict[str, str], read: Reader) -> dict[str, str]:
     """Decode in threads, which Pillow runs in parallel. Returns why photos were skipped."""
 
-    def load(name: str) -> tuple[decode.Pixels, list[str]] | str:
+    def load(name: str) -> tuple[decode.Pixels, list[object]] | str:
         try:
             with files.open(name) as file:
-                pixels = decode.decode(file, packs.shape[0])
+                pixels, shape = read(file, packs.shape[0])
                 file.seek(0)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
         except (decode.Unreadable, OSError) as error:
             return str(error)
         sketch = base64.b64encode(copies.sketch(pixels).tobytes()).decode()
-        return pixels, [name, stamps[name], digest, sketch]
+        return decode.squared(pixels), [name, stamps[name], digest, sketch, shape]
 
     names, skipped = list(stamps), {}
-    with ThreadPoolExecutor(_cores()) as pool, Progress("Decoding", len(names)) as progress:
+    with ThreadPoolExecutor(process.cores()) as pool, Progress("Decoding", len(names)) as progress:
         for start in range(0, len(names), packs.capacity):
             chunk, decoded = names[start : start + packs.capacity], []
             for name, result in zip(chunk, pool.map(load, chunk), strict=True):
@@ -86,7 +110,3 @@ def _add(packs: Packs, files: Files, stamps: dict[str, str]) -> dict[str, str]:
             if decoded:
                 packs.add(*zip(*decoded, strict=True))
     return skipped
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,14 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
+from PIL import Image
 
 from cdnet.config import KEYS
 from cdnet.console import log, some
-from cdnet.data import cache, catalog, copies, sources, splits
+from cdnet.data import cache, catalog, copies, decode, grades, masks, sources, splits
 from cdnet.data.cache import PhotoCache
 from cdnet.data.findings import Findings
-from cdnet.data.listing import Files, Listing, Photo, composed
+from cdnet.data.grades import Grades
+from cdnet.data.listing import NO_CLASS, Files, Listing, Photo, composed
+from cdnet.data.sources.plantvillage import plain_name
 from cdnet.errors import UserError
+
+SMALL = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +30,9 @@ class Dataset:
     cache: PhotoCache
     findings: Findings
     note: str = ""  # Goes beside every figure: says that the photos are synthetic, or a sample.
+    grades: Grades = dataclasses.field(default_factory=Grades)
+    mask_cache: PhotoCache | None = None  # By the mask's name.
+    mask_colours: tuple[str, ...] = ()
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == name]
@@ -39,9 +47,28 @@ class Dataset:
         number = {name: index for index, name in enumerate(self.classes)}
         return np.array([number.get(photo.label, -1) for photo in self.split(split)], np.int32)
 
+    def mask(self, photo: Photo) -> masks.Mask:
+        """At its own size."""
+        with self.files.open(photo.mask) as file:
+            return masks.read(file, self.mask_colours)
+
+    def small(self, photo: Photo) -> decode.Decoded:
+        """From the cache, at its own aspect, for a page."""
+        (pixels,), shape = self.cache.read([photo.name]), self.cache.shapes[photo.name]
+        if self.cache.padded:
+            height, width = decode.fitted(shape, self.cache.size)
+            pixels = pixels[:height, :width]
+        height, width = decode.fitted(shape, SMALL)
+        pixels = np.asarray(Image.fromarray(pixels).resize((width, height)))
+        return decode.Decoded(pixels, (height, width))
+
     def fingerprint(self) -> str:
-        """Changes with any photo's bytes, label, split or order, but not with the data's place."""
-        rows = [(p.label, p.split, self.cache.digest(p.name)) for p in self.photos]
+        """Changes with any photo's bytes, labels, split or order, but not with the data's place."""
+        drawn = self.mask_cache.digests if self.mask_cache else {}
+        rows = [
+            (p.label, p.split, self.cache.digest(p.name), p.severity, drawn.get(p.mask))
+            for p in self.photos
+        ]
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]
 
     def seen_before(self, split: str) -> set[str]:
@@ -54,9 +81,10 @@ class Dataset:
         return copied & {photo.name for photo in self.split(split)}
 
 
-def survey(listing: Listing, size: int) -> Dataset:
+def survey(listing: Listing, size: int, keep_aspect: bool = False) -> Dataset:
     """The readable photos, in the splits that they came in."""
-    decoded, skipped = cache.build(listing.files, [photo.name for photo in listing.photos], size)
+    listed = [photo.name for photo in listing.photos]
+    decoded, skipped = cache.build(listing.files, listed, size, keep_aspect)
     photos = [photo for photo in listing.photos if photo.name in decoded.places]
     if not photos:
         raise UserError(
@@ -71,8 +99,9 @@ def survey(listing: Listing, size: int) -> Dataset:
     )
 
 
-def prepare(config: ConfigDict) -> Dataset:
+def prepare(config: ConfigDict, per_pixel: bool = False) -> Dataset:
     """The data of a training run, from the config's `data` section."""
+    masks.check_colours(config.mask_colours)
     listing = sources.read(catalog.locate(config.name, config.path))
     note = catalog.note(config.name, config.path, len(listing.photos))
     known = catalog.CATALOG.get(config.name)
@@ -80,12 +109,17 @@ def prepare(config: ConfigDict) -> Dataset:
     chosen = _choose(
         [p for p in listing.photos if p.label not in left_out], config.include, config.exclude
     )
-    data = survey(dataclasses.replace(listing, photos=chosen), config.image_size)
-    _check_readable(chosen, data, config.max_unreadable)
-    if len(labels := sorted({p.label for p in data.photos if p.split in ("", "train")})) == 1:
+    chosen = with_masks(chosen) if per_pixel else chosen
+    data = survey(dataclasses.replace(listing, photos=chosen), config.image_size, per_pixel)
+    check_readable(chosen, data, config.max_unreadable)
+    labels = sorted({p.label for p in data.photos if p.split in ("", "train")})
+    if len(labels) == 1 and not per_pixel:
         raise UserError(
-            f"Training needs two classes or more, and the data has only {some(labels)}."
+            "These photos have masks and no classes. Use --config=lesions."
+            if labels == [NO_CLASS]
+            else f"Training needs two classes or more, and the data has only {some(labels)}."
         )
+    data = add_masks(data, config.mask_colours)
     _say_unused_fractions(config, {photo.split for photo in chosen})
     found = data.findings
     photos = splits.assign(
@@ -98,16 +132,68 @@ def prepare(config: ConfigDict) -> Dataset:
     )
     findings = Findings.of(photos, found.duplicates, found.unreadable, found.unlabelled)
     data = dataclasses.replace(data, photos=photos, findings=findings, note=note)
+    if not per_pixel:
+        data = dataclasses.replace(data, grades=grades.find(photos, config.grades))
     sizes = ", ".join(f"{sum(row.values()):,} {split}" for split, row in findings.counts.items())
-    log.info("Data: %d classes; photos: %s%s", len(data.classes), sizes, note and f" ({note})")
+    kind = "masks" if per_pixel else f"{len(data.classes)} classes"
+    kind += f", {len(data.grades.names)} grades" if data.grades.names else ""
+    log.info("Data: %s; photos: %s%s", kind, sizes, note and f" ({note})")
     for line in findings.lines():
         log.warning("  %s", line)
     return data
 
 
+def with_masks(photos: list[Photo]) -> list[Photo]:
+    if len(bare := [photo.name for photo in photos if not photo.mask]) == len(photos):
+        raise UserError(
+            "A lesion model needs masks, and these photos have none. Put images/ beside masks/, "
+            "or give the CSV a mask column."
+        )
+    if bare:
+        log.warning("Photos with no mask, skipped: %s (%s).", f"{len(bare):,}", some(bare))
+    return [photo for photo in photos if photo.mask]
+
+
+def add_masks(data: Dataset, colours: tuple[str, ...]) -> Dataset:
+    """Read and check whatever masks the photos have. A bad one is never just skipped."""
+    if not (photos := [photo for photo in data.photos if photo.mask]):
+        return data
+    size = data.cache.size
+    drawn, bad = cache.build_masks(data.files, sorted({p.mask for p in photos}), size, colours)
+    if bad:
+        raise UserError(
+            f"Masks that cannot be read: {len(bad):,}.\n"
+            + "".join(f"  {name}: {reason}\n" for name, reason in list(bad.items())[:5])
+            + "Save masks as PNG, with no smoothing at the edges. If they use other colours, give "
+            "those of background, leaf and lesion in data.mask_colours."
+        )
+    for photo in photos:
+        shapes = data.cache.shapes[photo.name], drawn.shapes[photo.mask]
+        if np.ptp([decode.fitted(shape, 200) for shape in shapes], axis=0).max() > 2:
+            (height, width), (mask_height, mask_width) = shapes
+            raise UserError(
+                f"'{photo.name}' is {width}×{height} when upright, and its mask is "
+                f"{mask_width}×{mask_height}. Give the mask the photo's shape."
+            )
+    for index in (masks.LEAF, masks.LESION):
+        if not any(drawn.read([photo.mask])[..., index].any() for photo in photos):
+            raise UserError(
+                f"No mask has a pixel of {masks.CLASSES[index]}. Masks must mark both the leaf and "
+                "its lesions; if they do, give their colours in data.mask_colours."
+            )
+    return dataclasses.replace(data, mask_cache=drawn, mask_colours=colours)
+
+
 def _choose(photos: list[Photo], include: Sequence[str], exclude: Sequence[str]) -> list[Photo]:
     labels = {photo.label for photo in photos}
-    wanted, unwanted = set(map(composed, include)), set(map(composed, exclude))
+    spelling = {plain_name(label): label for label in labels} | {label: label for label in labels}
+    wanted, unwanted = (
+        {
+            spelling.get(name) or spelling.get(plain_name(name), name)
+            for name in map(composed, names)
+        }
+        for names in (include, exclude)
+    )
     for key, named in (("data.include", wanted), ("data.exclude", unwanted)):
         if absent := sorted(named - labels):
             log.warning("%s names classes that the data lacks: %s", key, some(absent, 20))
@@ -122,7 +208,7 @@ def _choose(photos: list[Photo], include: Sequence[str], exclude: Sequence[str])
     return chosen
 
 
-def _check_readable(listed: list[Photo], data: Dataset, limit: float) -> None:
+def check_readable(listed: list[Photo], data: Dataset, limit: float) -> None:
     """Each split on its own: a lost test folder must not hide among many training photos."""
     for split in sorted({photo.split for photo in listed}):
         names = [photo.name for photo in listed if photo.split == split]

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import io
 import struct
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 import numpy as np
 import pi_heif
@@ -12,16 +13,21 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 # Part of the cache's key: raise it whenever `decode` gives other pixels.
-VERSION = 1
-DESCRIPTION = "upright by EXIF, sRGB, over white, stretched to a square with Pillow's bilinear"
+VERSION = 2
 MAX_PIXELS = 200_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "GIF", "AVIF", "PPM", "JPEG2000")
 ORIENTATION = ExifTags.Base.Orientation
+SIDEWAYS = (5, 6, 7, 8)
 
 Pixels = UInt8[np.ndarray, "height width 3"]
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse some phones' photos.
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels
+    shape: tuple[int, int]  # The photo's own height and width, upright.
 
 
 class Unreadable(Exception):
@@ -39,33 +45,57 @@ def is_photo(file: IO[bytes]) -> bool:
     return True
 
 
-def decode(file: IO[bytes], size: int) -> Pixels:
-    try:
-        image: Image.Image = Image.open(file, formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        # A JPEG decodes at 1/2, 1/4 or 1/8 scale when it can; the box leaves out its padding.
-        _, box = image.draft(None, (size, size)) or (None, None)
+def decode(source: IO[bytes] | Image.Image, size: int, keep_aspect: bool = False) -> Decoded:
+    """Stretched to a square of this size or, keeping its aspect, scaled until it just fits one."""
+    with as_unreadable():
+        image = source if isinstance(source, Image.Image) else open_image(source)
+        width, height = image.size
+        target, box = fitted(image.size, size) if keep_aspect else (size, size), None
+        if image is not source:
+            # A JPEG decodes at 1/2, 1/4 or 1/8 scale when it can; the box leaves out its padding.
+            _, box = image.draft(None, target) or (None, None)
         image.load()
-        profile = image.info.get("icc_profile")
-        small = _eight_bit(image).resize((size, size), Image.Resampling.BILINEAR, box)
-        image = _upright(small, image)
-        if profile and (transform := _to_srgb(profile, image.mode)):
-            image = transform.apply(image)
-        return np.asarray(image.convert("RGB"))
+        small = _eight_bit(image).resize(target, Image.Resampling.BILINEAR, box)
+        small.info = {}
+        with contextlib.suppress(SyntaxError, ValueError, struct.error):  # Broken tags only.
+            small.getexif()[ORIENTATION] = image.getexif().get(ORIENTATION, 1)
+        if small.getexif().get(ORIENTATION) in SIDEWAYS:
+            width, height = height, width
+        small = ImageOps.exif_transpose(small)
+        if (profile := image.info.get("icc_profile")) and (to := _to_srgb(profile, small.mode)):
+            small = to.apply(small)
+        return Decoded(np.asarray(small.convert("RGB")), (height, width))
+
+
+def fitted(sides: tuple[int, int], size: int) -> tuple[int, int]:
+    """The two sides, scaled so that the longer has this size."""
+    first, second = (max(1, round(side * size / max(sides))) for side in sides)
+    return first, second
+
+
+def squared(pixels: Pixels) -> Pixels:
+    """Padded with zeros, below or to the right."""
+    (height, width, _), side = pixels.shape, max(pixels.shape[:2])
+    return np.pad(pixels, ((0, side - height), (0, side - width), (0, 0)))
+
+
+def open_image(file: IO[bytes]) -> Image.Image:
+    image = Image.open(file, formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+@contextlib.contextmanager
+def as_unreadable() -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError:
         raise Unreadable(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except Image.UnidentifiedImageError:
         raise Unreadable("empty, or not a photo in a known format") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise Unreadable(str(error) or type(error).__name__) from error
-
-
-def _upright(small: Image.Image, original: Image.Image) -> Image.Image:
-    small.info = {}
-    with contextlib.suppress(SyntaxError, ValueError, struct.error):  # Broken tags, sound pixels.
-        small.getexif()[ORIENTATION] = original.getexif().get(ORIENTATION, 1)
-    return ImageOps.exif_transpose(small)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

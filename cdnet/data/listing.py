@@ -21,6 +21,7 @@ SPLIT_NAMES = {
         *(gap + noun for gap in ("", " ", "_", "-") for noun in ("set", "data", "images")),
     )
 }
+NO_CLASS = "(no class)"  # The label of photos that have only a mask.
 LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}  # And whatever starts with a dot.
 
 
@@ -31,6 +32,7 @@ class Photo:
     split: str = ""  # "train", "val" or "test"; empty where the data has no split.
     group: str = ""  # Photos of one group stay on one side of a split.
     severity: str = ""
+    mask: str = ""  # Its mask's name.
 
 
 class Files(Protocol):

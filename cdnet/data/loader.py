@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Shaped
 
-from cdnet.data.packs import Rows
+from cdnet.data.packs import Column, Rows
 from cdnet.devices import Devices
 
 READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
@@ -19,7 +19,7 @@ RESIDENT_CHUNK = 512
 
 class Batch(NamedTuple):
     inputs: Shaped[Array, "batch ..."]  # Pixels, or a frozen backbone's features.
-    labels: Int[Array, " batch"]
+    labels: Int[Array, "batch ..."]  # Classes, classes beside grades, or masks.
 
 
 def _ahead(read: Callable[[int], object], positions: range) -> Generator:
@@ -38,16 +38,15 @@ class TrainingBatches:
 
     def __init__(
         self,
-        cache: Rows,
-        keys: Sequence[Hashable],
-        labels: Int[np.ndarray, " example"],
+        inputs: Column,
+        labels: Column | np.ndarray,
         batch_size: int,
         seed: int,
         devices: Devices,
     ):
-        self.cache, self.keys, self.labels = cache, keys, labels
+        self.columns = (inputs, labels)
         self.batch_size, self.devices = batch_size, devices
-        self.order = grain.MapDataset.range(len(keys)).shuffle(seed).repeat()
+        self.order = grain.MapDataset.range(len(inputs)).shuffle(seed).repeat()
 
     def rows(self, step: int) -> Int[np.ndarray, " local"]:
         start = step * self.batch_size
@@ -55,7 +54,7 @@ class TrainingBatches:
         return np.array([self.order[place] for place in places], np.int32)
 
     def __call__(self, steps: range) -> Generator[Batch]:
-        size = len(self.keys) * self.cache.packs.row_bytes
+        size = sum(column.nbytes for column in self.columns)
         if jax.process_count() == 1 and size <= RESIDENT_SHARE * self.devices.memory():
             return self._from_device(steps)
         return self._from_cache(steps)
@@ -63,18 +62,19 @@ class TrainingBatches:
     def _from_cache(self, steps: range) -> Generator[Batch]:
         def read(step: int) -> Batch:
             rows = self.rows(step)
-            inputs = self.cache.read([self.keys[row] for row in rows])
-            return Batch(self.devices.spread(inputs), self.devices.spread(self.labels[rows]))
+            return Batch(*(self.devices.spread(column[rows]) for column in self.columns))
 
         return _ahead(read, steps)
 
     def _from_device(self, steps: range) -> Generator[Batch]:
-        chunks = [
-            self.devices.replicate(self.cache.read(self.keys[start : start + RESIDENT_CHUNK]))
-            for start in range(0, len(self.keys), RESIDENT_CHUNK)
-        ]
-        everything = Batch(jnp.concatenate(chunks), self.devices.replicate(self.labels))
-        del chunks
+        count = len(self.columns[0])
+        chunks = np.split(np.arange(count), range(RESIDENT_CHUNK, count, RESIDENT_CHUNK))
+        everything = Batch(
+            *(
+                jnp.concatenate([self.devices.replicate(column[rows]) for rows in chunks])
+                for column in self.columns
+            )
+        )
         take = jax.jit(
             lambda held, rows: Batch(held.inputs[rows], held.labels[rows]),
             out_shardings=self.devices.by_rows,

@@ -83,3 +83,21 @@ class Rows:
         return np.frombuffer(b"".join(parts), self.packs.dtype).reshape(
             len(keys), *self.packs.shape
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """Some stored rows, which read like an array of them."""
+
+    rows: Rows
+    keys: Sequence[Hashable]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        return self.rows.read([self.keys[position] for position in positions])
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.rows.packs.row_bytes

@@ -8,7 +8,6 @@ from upath import UPath
 from cdnet.data.decode import Pixels
 
 VERSION = 1
-BACKGROUND, LEAF, LESION = 0, 1, 2
 
 # The lesions' colour, their fewest and most, and their least and greatest radius in image widths.
 DISEASES = {

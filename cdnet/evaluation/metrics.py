@@ -1,34 +1,12 @@
 """Classification figures, all read off one confusion matrix."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 Z_95 = 1.959963984540054
-
-
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    image: str
-    label: str
-    prediction: str
-    confidence: float
-
-
-def predictions(
-    images: Sequence[str],
-    labels: Sequence[str],
-    classes: Sequence[str],
-    log_probabilities: Float[np.ndarray, "photo class"],
-) -> list[Prediction]:
-    return [
-        Prediction(image, label, classes[row.argmax()], round(math.exp(row.max()), 6))
-        for image, label, row in zip(images, labels, log_probabilities, strict=True)
-    ]
 
 
 def wilson_interval(right: float, count: int) -> tuple[float, float]:
@@ -38,25 +16,26 @@ def wilson_interval(right: float, count: int) -> tuple[float, float]:
     return max((centre - spread) / scale, 0), min((centre + spread) / scale, 1)
 
 
-def summary(results: Sequence[Prediction]) -> dict[str, Any]:
+def summary(labels: Sequence[str], predictions: Sequence[str]) -> dict[str, Any]:
     """Over the classes that occur as a label or a prediction, matched by name.
 
     Precision and recall are weighted by each class's count, and `f1` is their harmonic mean, as in
     the MFA paper; `macro_f1` is the usual mean of the classes' own F1.
     """
-    classes = sorted({name for result in results for name in (result.label, result.prediction)})
+    classes = sorted({*labels, *predictions})
     number = {name: index for index, name in enumerate(classes)}
     matrix = np.zeros((len(classes), len(classes)), int)
-    for result in results:
-        matrix[number[result.label], number[result.prediction]] += 1
+    for label, prediction in zip(labels, predictions, strict=True):
+        matrix[number[label], number[prediction]] += 1
     right, counts, claimed = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
     precisions, recalls = right / np.maximum(claimed, 1), right / np.maximum(counts, 1)
     f1s = 2 * right / (counts + claimed)
     precision, recall = (float(np.average(each, weights=counts)) for each in (precisions, recalls))
     return {
-        "count": len(results),
-        "accuracy": int(right.sum()) / len(results),
-        "accuracy_interval": wilson_interval(int(right.sum()), len(results)),
+        "count": len(labels),
+        "accuracy": int(right.sum()) / len(labels),
+        "accuracy_interval": wilson_interval(int(right.sum()), len(labels)),
+        "misclassification": 1 - int(right.sum()) / len(labels),
         "precision": precision,
         "recall": recall,
         "f1": 2 * precision * recall / (precision + recall) if recall else 0.0,

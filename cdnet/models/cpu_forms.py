@@ -20,27 +20,35 @@ Maps = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "window window input output"]
 
 
-def plain_convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
+def plain_convolution(x: Maps, kernel: Kernel, stride: int, dilation: int = 1) -> Maps:
     """XLA's own convolution. A kernel with one input channel is depthwise."""
-    padding = kernel.shape[0] // 2
+    padding = kernel.shape[0] // 2 * dilation
     return lax.conv_general_dilated(
         x,
         kernel,
         (stride, stride),
         [(padding, padding)] * 2,
+        rhs_dilation=(dilation, dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1] // kernel.shape[2],
     )
 
 
-def convolution(x: Maps, kernel: Kernel, stride: int) -> Maps:
+def convolution(x: Maps, kernel: Kernel, stride: int, dilation: int = 1) -> Maps:
     """The fastest measured form for this kernel's shape."""
-    window, _, inputs, _ = kernel.shape
+    window, _, inputs, outputs = kernel.shape
+    if dilation > 1:
+        has_form = stride == 1 and x.shape[1] % dilation == x.shape[2] % dilation == 0
+        return (_dilated if has_form else plain_convolution)(x, kernel, stride, dilation)
     if inputs != x.shape[-1]:
         has_form = window == 3 and stride <= 2
         return (_depthwise if has_form else plain_convolution)(x, kernel, stride)
     if window == 1:
         return _product(x[:, ::stride, ::stride], kernel[0, 0])
+    if stride == 1 and outputs == 1:
+        return _banded(x, kernel)
+    if stride == 1 and inputs == 3:  # A photo, whose patches are smaller than the gradient's.
+        return _product(jnp.concatenate(_taps(x, window), -1), kernel.reshape(-1, outputs))
     if stride == 1:
         return _unstrided(x, kernel)
     if stride == 2:
@@ -70,6 +78,27 @@ def _taps(x: Maps, window: int, stride: int = 1, fill: float = 0.0) -> list[Maps
         )
         for row, column in itertools.product(range(window), repeat=2)
     ]
+
+
+def _dilated(x: Maps, kernel: Kernel, stride: int, gap: int) -> Maps:
+    """An ordinary convolution on each of the grids that the gap interleaves."""
+    batch, height, width, _ = x.shape
+    small = (height // gap, width // gap)
+    grids = x.reshape(batch, small[0], gap, small[1], gap, -1).transpose(0, 2, 4, 1, 3, 5)
+    y = convolution(grids.reshape(batch * gap**2, *small, -1), kernel, stride)
+    y = y.reshape(batch, gap, gap, *small, -1).transpose(0, 3, 1, 4, 2, 5)
+    return y.reshape(batch, height, width, -1)
+
+
+def _banded(x: Maps, kernel: Kernel) -> Maps:
+    """For one output channel: whole rows times a banded matrix."""
+    batch, height, width, _ = x.shape
+    window, half = len(kernel), len(kernel) // 2
+    bands = np.stack([np.eye(width, k=half - column, dtype=x.dtype) for column in range(window)])
+    matrix = jnp.einsum("rci,cxy->rxiy", kernel[..., 0], bands).reshape(-1, width)
+    rows = jnp.pad(x.reshape(batch, height, -1), ((0, 0), (half, half), (0, 0)))
+    stacked = jnp.concatenate([rows[:, row : row + height] for row in range(window)], -1)
+    return _product(stacked, matrix)[..., None]
 
 
 @jax.custom_vjp

@@ -33,20 +33,26 @@ class Numerics:
 
 
 class Conv(nn.Module):
-    """A convolution without bias, padded by half its window."""
+    """A convolution, padded by half its window."""
 
     features: int
     window: int
     numerics: Numerics
     stride: int = 1
     depthwise: bool = False
+    bias: bool = False
+    dilation: int = 1
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
         shape = (self.window, self.window, 1 if self.depthwise else x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.zeros, shape)
         form = cpu_forms.convolution if self.numerics.cpu_forms else cpu_forms.plain_convolution
-        return form(x.astype(self.numerics.dtype), kernel.astype(self.numerics.dtype), self.stride)
+        dtype = self.numerics.dtype
+        y = form(x.astype(dtype), kernel.astype(dtype), self.stride, self.dilation)
+        if self.bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(dtype)
+        return y
 
 
 class Moments(NamedTuple):
@@ -86,6 +92,16 @@ class BatchNorm(nn.Module):
             mean, variance = running_mean.value, running_variance.value
         scale = scale * jax.lax.rsqrt(variance + BATCH_NORM_EPSILON)
         return (x * scale + (bias - mean * scale)).astype(x.dtype)
+
+
+def quads(x: Maps) -> Float[Array, "batch height 2 width 2 channel"]:
+    """The windows of a 2×2 pooling. An odd last row or column is dropped."""
+    batch, height, width = x.shape[0], x.shape[1] // 2, x.shape[2] // 2
+    return x[:, : 2 * height, : 2 * width].reshape(batch, height, 2, width, 2, x.shape[3])
+
+
+def halve_by_max(x: Maps) -> Maps:
+    return quads(x).max((2, 4))
 
 
 def max_pool(x: Maps, numerics: Numerics) -> Maps:

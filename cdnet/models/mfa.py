@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cdnet.models.head import EVIDENCE, Head
 from cdnet.models.layers import Maps
 
 CHANNELS = 512
@@ -80,31 +81,44 @@ class SequentialSpatialReasoning(nn.Module):
             state = nn.sigmoid(emit) * jnp.tanh(memory)
             return (state, memory), state
 
-        zeros = jnp.zeros((len(blocks), LSTM_WIDTH), inputs.dtype)
+        zeros = jnp.zeros((blocks.shape[0], LSTM_WIDTH), inputs.dtype)
         return jax.lax.scan(step, (zeros, zeros), inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
-class MFAHead(nn.Module):
+class MFAHead(Head):
     """From the backbone's coarsest map to the features that the classifier reads."""
 
     p_fsa: bool
     b_fsa: bool
     ssr: bool
 
+    @property
+    def reads_only_the_mean(self) -> bool:
+        return not (self.p_fsa or self.b_fsa or self.ssr)
+
     @nn.compact
-    def __call__(self, maps: Maps) -> Float[Array, "batch feature"]:
-        batch, height, width, _ = maps.shape
-        cells = maps.reshape(batch, height * width, -1)
-        if not (self.p_fsa or self.b_fsa or self.ssr):
+    def __call__(
+        self, images: Maps, maps: list[Maps], *, train: bool
+    ) -> Float[Array, "batch feature"]:
+        batch, height, width, channels = maps[0].shape
+        cells = self.watch(EVIDENCE, maps[0].astype(jnp.float32))
+        cells = cells.reshape(batch, height * width, channels)
+        if self.reads_only_the_mean:
             return cells.mean(1)
+
+        def watched(name: str, blocks: Blocks) -> Blocks:
+            grid = blocks.reshape(batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE, blocks.shape[-1])
+            return self.watch(name, grid).reshape(blocks.shape)
+
         cells = nn.Dense(CHANNELS, name="reduce")(cells)
         weights = block_interpolation(height, width)
         blocks = jnp.einsum("rj,bjc->brc", weights.mean(1), cells)
         attention = FeatureSelfAttention(name="attention")
         if self.p_fsa:
-            blocks = attention.within_blocks(cells, weights, blocks)
+            blocks = watched("P-FSA", attention.within_blocks(cells, weights, blocks))
         if self.b_fsa:
-            blocks = attention.among_blocks(blocks)
+            blocks = watched("B-FSA", attention.among_blocks(blocks))
         if self.ssr:
-            return SequentialSpatialReasoning(name="ssr")(blocks).reshape(batch, -1)
+            states = watched("SSR", SequentialSpatialReasoning(name="ssr")(blocks))
+            return states.reshape(batch, BLOCKS_PER_SIDE**2 * LSTM_WIDTH)
         return blocks.mean(1)

@@ -1,9 +1,10 @@
 """Published weights, read from PyTorch's safetensors files."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 from flax import traverse_util
 
 from cdnet.console import log
@@ -48,16 +49,20 @@ def find(backbone: str, local_file: str = "") -> Path:
 def read(file: Path, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:
     """Every backbone variable of a network with these shapes, by path."""
     try:
-        tensors = safetensors.numpy.load_file(file)
+        with safetensors.safe_open(file, "numpy") as tensors:
+            return _read(file, tensors, shapes)
     except (safetensors.SafetensorError, TypeError) as error:
         raise UserError(f"{file} is not a float safetensors file: {error}") from error
-    weights = {}
+
+
+def _read(file: Path, tensors: Any, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:
+    weights, names = {}, set(tensors.keys())
     for path, wanted in traverse_util.flatten_dict(shapes).items():
         _, part, *modules, leaf = path
         if part != "backbone":
             continue
         name = ".".join([*modules, TORCH_LEAVES.get(leaf, leaf)])
-        tensor = tensors.get(name)
+        tensor = tensors.get_tensor(name) if name in names else None
         if tensor is not None and leaf == "kernel":
             tensor = tensor.transpose(*range(2, tensor.ndim), 1, 0)
         if tensor is None or tensor.shape != wanted.shape:

@@ -16,7 +16,7 @@ def render(place: str, data: Dataset, lines: Sequence[str]) -> str:
 
     def picture(name: str) -> str:
         with data.files.open(name) as file:
-            return pages.thumbnail(decode.decode(file, pages.THUMBNAIL_SIZE))
+            return pages.thumbnail(decode.decode(file, pages.THUMBNAIL_SIZE).pixels)
 
     def show(group: list[str]) -> dict[str, Any]:
         # One photo of each label and split first, so that a long group shows its conflict.

@@ -1,4 +1,4 @@
-"""Curves and box plots, as SVG."""
+"""Curves, box plots and scatter plots, as SVG."""
 
 import io
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from markupsafe import Markup
 PANELS = {
     "loss": "Loss",
     "accuracy": "Accuracy",
+    "dice": "Dice",
     "learning_rate": "Learning rate",
     "photos_per_second": "Photos per second",
 }
@@ -24,13 +25,15 @@ def of_run(history: History) -> list[Markup]:
             _line(axes, history, column, color="#2f7d4f", label="train")
             _line(axes, history, f"val_{column}", color="#c2571a", label="val")
             axes.set(title=title, xlabel="Epoch")
-            axes.set_ylim(0, 1.02 if column == "accuracy" else 1.1 * axes.get_ylim()[1])
+            axes.set_ylim(0, 1.02 if column in ("accuracy", "dice") else 1.1 * axes.get_ylim()[1])
             if len(axes.lines) > 1:
                 axes.legend()
 
         return _svg(paint, (3.6, 2.6))
 
-    return [panel(column, title) for column, title in PANELS.items()]
+    return [
+        panel(column, title) for column, title in PANELS.items() if history and column in history[0]
+    ]
 
 
 def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str) -> Markup:
@@ -58,6 +61,17 @@ def boxes(values: Mapping[str, Sequence[float]], title: str) -> Markup:
         axes.invert_yaxis()
 
     return _svg(paint, (9, 0.9 + 0.35 * len(values)))
+
+
+def scatter(points: Sequence[tuple[float, float]], across: str, up: str) -> Markup:
+    """With the line on which the two would agree."""
+
+    def paint(axes: Any) -> None:
+        axes.axline((0, 0), slope=1, color="#9aa59d", linewidth=1)
+        axes.plot(*np.reshape(points, (-1, 2)).T, ".", color="#2f7d4f")
+        axes.set(xlabel=across, ylabel=up, aspect="equal")
+
+    return _svg(paint, (4.2, 4.2))
 
 
 def _line(axes: Any, history: History, column: str, **style: Any) -> None:

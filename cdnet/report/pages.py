@@ -22,12 +22,16 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
     environment.filters["points"] = lambda share: f"{100 * share:+.1f}"
+    environment.filters["score"] = lambda value: "undefined" if value is None else f"{value:.3f}"
     return environment.get_template(template).render(values)
 
 
 def thumbnail(pixels: Pixels) -> str:
-    """A photo as a data URL."""
-    image, file = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
     image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-    image.save(file, "JPEG", quality=80)
+    return data_url(image)
+
+
+def data_url(image: Image.Image) -> str:
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,28 +1,45 @@
-"""`report.html`"""
+"""`report.html`, of a run or an evaluation."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
+from PIL import Image
 
-from cdnet.config import flatten
 from cdnet.data.dataset import Dataset
-from cdnet.evaluation.metrics import Prediction
 from cdnet.report import curves, pages
 
 MISTAKES_SHOWN = 24
 PAIRS_SHOWN = 10
 
+Row = Mapping[str, Any]
+
 
 def render(
     title: str,
-    config: ConfigDict,
+    settings: Mapping[str, Any],
     data: Dataset,
     figures: dict[str, Any],
-    results: Sequence[Prediction],
-    history: Sequence[Mapping[str, float]],
+    rows: Sequence[Row],
+    pictures: Sequence[tuple[Row, Image.Image]],
+    history: curves.History,
 ) -> str:
     test = figures["test"]
+    return pages.render(
+        "run.html",
+        title=title,
+        test=test,
+        val=figures.get("val"),
+        history=history,
+        curves=curves.of_run(history),
+        pictures=[(row, pages.data_url(picture)) for row, picture in pictures],
+        findings=data.findings,
+        settings=settings,
+        **(_of_classes(data, test, rows) if "accuracy" in test else {}),
+        **(_of_lesions(rows) if "dice" in test else {}),
+    )
+
+
+def _of_classes(data: Dataset, test: dict[str, Any], rows: Sequence[Row]) -> dict[str, Any]:
     cells = [
         {"row": row, "column": column, "count": count, "share": count / sum(counts)}
         for row, counts in enumerate(test["confusion_matrix"])
@@ -30,20 +47,17 @@ def render(
         if count
     ]
     confused = [cell for cell in cells if cell["row"] != cell["column"]]
-    wrong = [result for result in results if result.prediction != result.label]
-    worst = sorted(wrong, key=lambda result: -result.confidence)[:MISTAKES_SHOWN]
-    photos = data.cache.read([result.image for result in worst])
-    return pages.render(
-        "run.html",
-        title=title,
-        test=test,
-        val=figures.get("val"),
-        last_step=history[-1]["step"],
-        curves=curves.of_run(history),
-        cells=cells,
-        pairs=sorted(confused, key=lambda cell: (-cell["count"], -cell["share"]))[:PAIRS_SHOWN],
-        mistakes=list(zip(worst, map(pages.thumbnail, photos), strict=True)),
-        wrong=len(wrong),
-        findings=data.findings,
-        settings=flatten(config),
-    )
+    wrong = [row for row in rows if row["prediction"] != row["label"]]
+    worst = sorted(wrong, key=lambda row: -row["confidence"])[:MISTAKES_SHOWN]
+    photos = data.cache.read([row["image"] for row in worst])
+    return {
+        "cells": cells,
+        "pairs": sorted(confused, key=lambda cell: (-cell["count"], -cell["share"]))[:PAIRS_SHOWN],
+        "mistakes": list(zip(worst, map(pages.thumbnail, photos), strict=True)),
+        "wrong": len(wrong),
+    }
+
+
+def _of_lesions(rows: Sequence[Row]) -> dict[str, Any]:
+    pairs = [(r["mask_percent"], r["severity_percent"] or 0) for r in rows if "mask_percent" in r]
+    return {"scatter": curves.scatter(pairs, "By the mask, % of the leaf", "By the model")}

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cdnet import paths
+from cdnet import devices, paths
 from cdnet.console import Progress
 from cdnet.data import augment, decode
 from cdnet.data.cache import PhotoCache
 from cdnet.data.packs import Packs, Rows
-from cdnet.models.network import Trunk, Variables
+from cdnet.models.network import Network, Variables
 from cdnet.training.checkpoints import checksum
 
 BATCH = 16
@@ -27,28 +27,27 @@ View = tuple[str, int]  # A photo's name, and the view's number.
 
 
 def build(
-    trunk: Trunk,
+    network: Network,
     variables: Variables,
     photos: PhotoCache,
     views: Sequence[View],
     augmentation: augment.Augmentation,
-    compiler_options: dict[str, Any] | None,
 ) -> Rows:
     """On one device, so that a host can fill a shared cache while the others wait."""
 
-    @functools.partial(jax.jit, compiler_options=compiler_options)
+    @functools.partial(jax.jit, compiler_options=devices.compiler_options())
     def compute(variables: Variables, pixels: jax.Array, seeds: jax.Array) -> Any:
         drawn = jax.vmap(lambda seed: augmentation.sample(jax.random.key(seed), 1)[0])(seeds)
         affine = jnp.where(seeds[:, None, None] == 0, jnp.eye(2, 3), drawn)
-        return trunk.apply(variables, augment.normalise(augment.warp(pixels, affine)), train=False)
+        return network.features(variables, augment.normalise(augment.warp(pixels, affine)))
 
     size, seeds = photos.size, np.zeros(BATCH, np.uint32)
     shape = compute.eval_shape(variables, np.zeros((BATCH, size, size, 3), np.uint8), seeds).shape[
         1:
     ]
     name = (
-        f"{trunk.architecture.backbone}-{checksum(variables):08x}-{size}px-v{decode.VERSION}"
-        f"-{shape[0]}x{shape[1]}-{jnp.dtype(trunk.numerics.dtype)}"
+        f"{network.architecture.backbone}-{checksum(variables):08x}-{size}px-v{decode.VERSION}"
+        f"-{shape[0]}x{shape[1]}-{jnp.dtype(network.numerics.dtype)}"
     )
     packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32)
     records = {
@@ -60,7 +59,7 @@ def build(
         wanted = {record: view for view, record in records.items() if record not in there}
         on_device, order = jax.device_put(variables) if wanted else None, list(wanted)
         with Progress("Computing features", len(order)) as progress:
-            for chunk in _chunks(order, BATCHES_A_PACK * BATCH):
+            for chunk in _chunks(order, min(BATCHES_A_PACK, -(-packs.capacity // BATCH)) * BATCH):
                 arrays: list[np.ndarray] = []
                 for batch in _chunks(chunk, BATCH):
                     padded = batch + batch[-1:] * (BATCH - len(batch))

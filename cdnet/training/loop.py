@@ -43,11 +43,6 @@ class Plan:
         return self.steps_per_epoch * self.epochs
 
 
-def best_row(history: list[Row]) -> Row:
-    validated = [row for row in history if "val_loss" in row]
-    return max(validated, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
-
-
 @dataclasses.dataclass
 class Loop:
     step: Step
@@ -72,6 +67,11 @@ class Loop:
             finally:
                 self.files.write(at.history, now=True)
             self.checkpoints.save(at)
+
+    def best_row(self, history: list[Row]) -> Row:
+        measure = f"val_{self.step.task.measures[1]}"
+        validated = [row for row in history if "val_loss" in row]
+        return max(validated, key=lambda row: (row[measure], -row["val_loss"]))
 
     def _train(self, at: Snapshot) -> None:
         plan, first = self.plan, at.step
@@ -120,7 +120,7 @@ class Loop:
     def _has_stalled(self, history: list[Row]) -> bool:
         if not (self.plan.patience and history and "val_loss" in history[-1]):
             return False
-        return history[-1]["epoch"] - best_row(history)["epoch"] >= self.plan.patience
+        return history[-1]["epoch"] - self.best_row(history)["epoch"] >= self.plan.patience
 
     def _add_row(self, at: Snapshot, since: "_Mark") -> None:
         averages = jax.device_get(at.state.averages)
@@ -148,7 +148,7 @@ class Loop:
         if not math.isfinite(scores["loss"]):
             raise diverged("validation loss", at.step)
         row |= {f"val_{name}": value for name, value in scores.items()}
-        if self.plan.keep_best and best_row(at.history) is row:
+        if self.plan.keep_best and self.best_row(at.history) is row:
             at.best = to_host(at.state.variables)
         self._say(at.history)
 

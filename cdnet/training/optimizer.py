@@ -16,7 +16,22 @@ def make_schedule(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     return optax.join_schedules([rise, after], [warm_up])
 
 
-def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
+def make_optimizer(
+    config: ConfigDict, schedule: optax.Schedule, trains_backbone: bool = True
+) -> optax.GradientTransformation:
+    if trains_backbone and config.backbone_rate == 1:
+        return _rule(config, schedule)
+    slower = _rule(config, lambda step: config.backbone_rate * schedule(step))
+    return optax.partition(
+        {
+            "backbone": slower if trains_backbone else optax.set_to_zero(),
+            "rest": _rule(config, schedule),
+        },
+        lambda params: {name: "backbone" if name == "backbone" else "rest" for name in params},
+    )
+
+
+def _rule(config: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
     def kernels(params: optax.Params) -> optax.Params:
         return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
@@ -25,6 +40,8 @@ def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.Gradie
             schedule, config.momentum, weight_decay=config.weight_decay, mask=kernels
         )
     decay = optax.add_decayed_weights(config.weight_decay, kernels)
-    return optax.chain(
-        decay if config.weight_decay else optax.identity(), optax.sgd(schedule, config.momentum)
-    )
+    if config.optimizer == "rmsprop":  # With Keras's constants.
+        rule = optax.rmsprop(schedule, decay=0.9, eps=1e-7, momentum=config.momentum)
+    else:
+        rule = optax.sgd(schedule, config.momentum)
+    return optax.chain(decay if config.weight_decay else optax.identity(), rule)

@@ -1,6 +1,6 @@
 """The weights that a run starts from: random, pretrained, or an earlier model's."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from flax import traverse_util
@@ -11,23 +11,31 @@ from cdnet.console import log
 from cdnet.data.dataset import Dataset
 from cdnet.errors import UserError
 from cdnet.models import pretrained
-from cdnet.models.network import Network, Variables
+from cdnet.models.network import Architecture, Network, Variables
+
+OUTPUTS = ("classifier", "grader")
+
+
+def published_weights(model: ConfigDict) -> Path | None:
+    """The file that a run with this `model` section starts its backbone from, if any."""
+    if Architecture.of(model, 1).strides and model.pretrained and not model.start_from:
+        return pretrained.find(model.backbone, model.weights)
+    return None
 
 
 def first_variables(config: ConfigDict, network: Network, data: Dataset) -> Variables:
     """On the host, and the same on every host."""
     model = config.model
     earlier = model_folder.load(paths.as_path(model.start_from)) if model.start_from else None
-    file = (
-        pretrained.find(model.backbone, model.weights) if model.pretrained and not earlier else None
-    )
+    file = published_weights(model)
     variables = traverse_util.flatten_dict(network.new_variables(config.seed))
     if file:
         variables |= pretrained.read(file, traverse_util.unflatten_dict(variables))
     if config.train.freeze_backbone:  # Nothing below could make up for a random classifier's noise.
-        variables["params", "classifier", "kernel"] *= 0
+        for path in variables.keys() & {("params", part, "kernel") for part in OUTPUTS}:
+            variables[path] *= 0
     if earlier:
-        _carry_over(earlier, network, data.classes, variables)
+        _carry_over(earlier, network, data, variables)
         if earlier.data_fingerprint != data.fingerprint():
             log.warning(
                 "It learnt from other data. If that held these test photos, scores will flatter."
@@ -38,23 +46,32 @@ def first_variables(config: ConfigDict, network: Network, data: Dataset) -> Vari
 def _carry_over(
     earlier: model_folder.Model,
     network: Network,
-    classes: Sequence[str],
+    data: Dataset,
     variables: dict[tuple[str, ...], np.ndarray],
 ) -> None:
-    """Everything but the classifier, and of that the classes that both models name."""
-    for key in ("backbone", "p_fsa", "b_fsa", "ssr"):
-        if (was := getattr(earlier.architecture, key)) != getattr(network.architecture, key):
-            raise UserError(f"model.start_from has model.{key}={was}. Set the same here.")
-    shared = [name for name in classes if name in earlier.classes]
-    here, there = ([names.index(name) for name in shared] for names in (classes, earlier.classes))
+    """Everything but the outputs, and of those the classes and grades that both models name."""
+    was, now = (
+        {"head": shape.head, "backbone": shape.backbone, **shape.options}
+        for shape in (earlier.architecture, network.architecture)
+    )
+    for key in was:
+        if was[key] != now[key]:
+            raise UserError(f"model.start_from has model.{key}={was[key]}. Set the same here.")
+    classes = earlier.classes if network.architecture.outline.per_pixel else data.classes
+    names = {
+        "classifier": (classes, earlier.classes),
+        "grader": (data.grades.names, earlier.grades.names),
+    }
     for path, value in traverse_util.flatten_dict(earlier.variables).items():
-        if path[1] == "classifier":
+        if path[1] not in OUTPUTS:
+            variables[path] = value
+        elif path in variables:
+            shared = [name for name in names[path[1]][0] if name in names[path[1]][1]]
+            here, there = ([each.index(name) for name in shared] for each in names[path[1]])
             variables[path] = np.array(variables[path])
             variables[path][..., here] = value[..., there]
-        else:
-            variables[path] = value
     log.info(
         "Starting from an earlier model, which knows %d of the %d classes",
-        len(shared),
+        len(set(classes) & set(earlier.classes)),
         len(classes),
     )

@@ -1,6 +1,8 @@
 """From a config and its data to a trained model, going on from a checkpoint if there is one."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,97 +14,117 @@ from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet.console import log
+from cdnet.data import masks
 from cdnet.data.augment import Augmentation
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
 from cdnet.data.loader import TrainingBatches
-from cdnet.data.packs import Rows
+from cdnet.data.packs import Column, Rows
 from cdnet.devices import Devices
 from cdnet.errors import UserError
-from cdnet.inference.classify import Classifier
-from cdnet.model_folder import Model
+from cdnet.evaluation import confidence
+from cdnet.inference.cached import Reader
+from cdnet.model_folder import Familiar, Model
 from cdnet.models.layers import Numerics
-from cdnet.models.network import (
-    Architecture,
-    Network,
-    Trunk,
-    Variables,
-    join_backbone,
-    split_backbone,
-)
+from cdnet.models.network import Architecture, Network, Variables, joined
 from cdnet.training import checkpoints, features, loop
 from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.optimizer import make_optimizer
 from cdnet.training.start import first_variables
 from cdnet.training.step import Step
-from cdnet.training.tasks import Classification, class_weights
+from cdnet.training.tasks import Classification, Segmentation, Task, class_weights
+from cdnet.workflows import goals
+from cdnet.workflows.scoring import Read
+
+FAMILIAR_PHOTOS = 1000
 
 
 def make_step(
-    config: ConfigDict, class_counts: Sequence[int], schedule: optax.Schedule
+    config: ConfigDict, class_counts: Sequence[int], schedule: optax.Schedule, grades: int = 0
 ) -> tuple[Network, Step]:
     """The part of the network that learns, and the step that trains it."""
-    model, train = config.model, config.train
-    architecture = Architecture(
-        model.backbone, model.p_fsa, model.b_fsa, model.ssr, len(class_counts)
+    train, shape = config.train, Architecture.of(config.model, len(class_counts), grades)
+    if shape.outline.per_pixel:
+        shape = dataclasses.replace(shape, classes=len(masks.CLASSES))
+    network = Network(
+        shape,
+        Numerics.for_backend(),
+        config.model.dropout,
+        train.freeze_backbone,
+        train.tuned_blocks,
     )
-    network = Network(architecture, Numerics.for_backend(), model.dropout, train.freeze_backbone)
-    weights = class_weights(np.array(class_counts), train.class_balance)
-    task = Classification(network, Augmentation(**config.augment), train.label_smoothing, weights)
-    return network, Step(task, make_optimizer(train, schedule), config.seed, train.accumulate)
+    task: Task
+    if shape.outline.per_pixel:
+        window = 16 * max(2, round(config.augment.window * config.data.image_size / 16))
+        task = Segmentation(network, _augmentation(config), window)
+    else:
+        weights = class_weights(np.array(class_counts), train.class_balance)
+        task = Classification(network, _augmentation(config), train.label_smoothing, weights)
+    optimizer = make_optimizer(train, schedule, shape.outline.trains_backbone)
+    return network, Step(task, optimizer, config.seed, train.accumulate)
+
+
+def _augmentation(config: ConfigDict) -> Augmentation:
+    return Augmentation(*(config.augment[field.name] for field in dataclasses.fields(Augmentation)))
 
 
 class Fit:
-    """A frozen backbone stays out of the step and the checkpoints: its features are the data."""
+    """What is frozen stays out of the step and the checkpoints: its features are the data."""
 
     def __init__(
         self, config: ConfigDict, data: Dataset, plan: loop.Plan, folder: UPath, devices: Devices
     ):
-        self.config, self.data, self.plan, self.folder, self.devices = (
-            config,
-            data,
-            plan,
-            folder,
-            devices,
-        )
+        self.config, self.data, self.plan = config, data, plan
+        self.folder, self.devices = folder, devices
         counts = np.bincount(data.labels("train")).tolist()
-        self.network, self.step = make_step(config, counts, plan.schedule)
+        self.network, self.step = make_step(config, counts, plan.schedule, data.grades.outputs)
+        self.goal = goals.of(self.network.architecture)
         self.store = checkpoints.Checkpoints(folder / "checkpoints")
         self.frozen: Variables = {}
         self.at = self._first_snapshot()
         self.resumed_from, self.at.state = self.at.step, devices.replicate(self.at.state)
-        learnt = parameter_overview.count_parameters(self.at.state.variables["params"])
-        name = config.model.backbone + " (frozen)" * bool(self.frozen)
-        log.info("Model: %s, with %s parameters to learn, on %s", name, f"{learnt:,}", devices)
+        self._say_model()
         self.rows = self._features() if self.frozen else data.cache
         part = plan.batch_size // config.train.accumulate
-        self.classifier = Classifier(self.network.clone(from_features=False), part, devices)
-        self.validator = Classifier(self.network, part, devices) if self.frozen else self.classifier
+        self.reader = Reader(self.network.whole(), part, devices, explain=True)
+        self.validator = Reader(self.network, part, devices) if self.frozen else self.reader
 
-    def run(self, check: Callable[[], None]) -> Model:
+    def run(self, check: Callable[[], None]) -> tuple[Model, Read]:
+        """The model, and the quickest way to run it on train and val photos."""
         data, at, views = self.data, self.at, self.config.train.views
-        keys, labels = self._keys("train", views), np.tile(data.labels("train"), views)
+        inputs, labels = (
+            Column(self.rows, self._keys(data.split("train"), views)),
+            self.goal.targets(data),
+        )
+        labels = np.concatenate([labels] * views) if isinstance(labels, np.ndarray) else labels
         batches = TrainingBatches(
-            self.rows, keys, labels, self.plan.batch_size, self.config.seed, self.devices
+            inputs, labels, self.plan.batch_size, self.config.seed, self.devices
         )
         validate = functools.partial(self._validate, check) if data.split("val") else None
         files = HistoryFiles(self.folder)
-        loop.Loop(
+        self.loop = loop.Loop(
             self.step, batches, validate, self.plan, self.devices, self.store, files, check
-        ).run(at)
+        )
+        self.loop.run(at)
         variables = at.best or checkpoints.to_host(at.state.variables)
-        variables = join_backbone(self.frozen, variables) if self.frozen else variables
-        return Model(
+        read = self._read_with(self.devices.replicate(variables), check)
+        per_pixel, edges = self.network.architecture.outline.per_pixel, self.config.severity
+        model = Model(
             self.network.architecture,
-            data.classes,
+            list(masks.CLASSES) if per_pixel else data.classes,
             data.cache.size,
-            variables,
+            joined(self.frozen, variables),
             data.note,
             data.fingerprint(),
+            data.grades,
+            (edges.mild, edges.medium, edges.severe) if per_pixel else (),
+            familiar=self._familiar(read),
         )
+        return self.goal.calibrate(model, data, read), read
 
     @property
     def kept_step(self) -> int:
-        return int(loop.best_row(self.at.history)["step"]) if self.at.best else self.at.step
+        return int(self.loop.best_row(self.at.history)["step"]) if self.at.best else self.at.step
 
     def _first_snapshot(self) -> checkpoints.Snapshot:
         resuming = bool(checkpoints.saved_steps(self.store.folder))
@@ -111,7 +133,7 @@ class Fit:
         else:
             variables = first_variables(self.config, self.network, self.data)
         if self.network.from_features:
-            self.frozen, variables = split_backbone(variables)
+            self.frozen, variables = self.network.split(variables)
             variables["frozen"] = {"checksum": np.uint32(checkpoints.checksum(self.frozen))}
         if not resuming:
             return checkpoints.Snapshot(0, self.step.first_state(variables))
@@ -124,24 +146,49 @@ class Fit:
         log.info("Resuming from step %d", at.step)
         return at
 
-    def _keys(self, split: str, views: int = 1) -> list[Any]:
-        names = [photo.name for photo in self.data.split(split)]
+    def _say_model(self) -> None:
+        shape, params = self.network.architecture, dict(self.at.state.variables["params"])
+        backbone = shape.backbone if shape.strides else "no backbone"
+        if shape.strides and (self.frozen or not shape.outline.trains_backbone):
+            backbone += " (frozen)"
+        if not shape.outline.trains_backbone:
+            params.pop("backbone", None)
+        learnt = f"{parameter_overview.count_parameters(params):,}"
+        log.info(
+            "Model: %s with %s; %s parameters to learn, on %s",
+            shape.head,
+            backbone,
+            learnt,
+            self.devices,
+        )
+
+    def _keys(self, photos: Sequence[Photo], views: int = 1) -> list[Any]:
+        names = [photo.name for photo in photos]
         return [(name, view) for view in range(views) for name in names] if self.frozen else names
 
     def _features(self) -> Rows:
+        training = self._keys(self.data.split("train"), self.config.train.views)
         return features.build(
-            Trunk(self.network.architecture, self.network.numerics),
+            self.network,
             self.frozen,
             self.data.cache,
-            self._keys("train", self.config.train.views) + self._keys("val"),
-            Augmentation(**self.config.augment),
-            self.devices.compiler_options,
+            training + self._keys(self.data.split("val")),
+            _augmentation(self.config),
         )
 
+    def _read_with(self, variables: Variables, check: Callable[[], None]) -> Read:
+        return lambda photos: self.validator(variables, self.rows, self._keys(photos), check)
+
     def _validate(self, check: Callable[[], None], variables: Variables) -> Row:
-        scores = self.validator.log_probabilities(variables, self.rows, self._keys("val"), check)
-        known = (labels := self.data.labels("val")) >= 0
-        return {
-            "loss": -float(scores[known, labels[known]].mean()),
-            "accuracy": float((scores.argmax(-1) == labels).mean()),
-        }
+        return self.goal.validate(self.data, self._read_with(variables, check))
+
+    def _familiar(self, read: Read) -> Familiar:
+        """Classes take turns, so that a rare one is not left out."""
+        by_class: dict[str, list[Photo]] = {}
+        for photo in sorted(self.data.split("train"), key=lambda p: self.data.cache.digest(p.name)):
+            by_class.setdefault(photo.label, []).append(photo)
+        turns = itertools.chain.from_iterable(itertools.zip_longest(*by_class.values()))
+        chosen = list(itertools.islice(filter(None, turns), FAMILIAR_PHOTOS))
+        embeddings = np.stack([each.embedding for each in read(chosen + self.data.split("val"))])
+        training, val = np.split(embeddings, [len(chosen)])
+        return Familiar(training, confidence.familiar_radius(training, val))

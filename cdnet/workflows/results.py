@@ -1,63 +1,55 @@
-"""Score a saved model on the held-out photos, and write what users read."""
+"""Write what users read of a scored model."""
 
-import dataclasses
-from collections.abc import Callable
+import collections
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet import paths, tables
 from cdnet.data.dataset import Dataset
-from cdnet.devices import is_lead
-from cdnet.evaluation import metrics
-from cdnet.evaluation.metrics import Prediction
-from cdnet.inference.classify import Classifier
-from cdnet.model_folder import Model
 from cdnet.report import run_page
 from cdnet.training.history import Row
+from cdnet.workflows.scoring import Scored
 
-Scored = dict[str, list[Prediction]]
 
-
-def score(model: Model, classifier: Classifier, data: Dataset, check: Callable[[], None]) -> Scored:
-    variables, scored = classifier.devices.replicate(model.variables), {}
-    for split in ("val", "test"):
-        if photos := data.split(split):
-            names, labels = [p.name for p in photos], [p.label for p in photos]
-            scores = classifier.log_probabilities(variables, data.cache, names, check)
-            scored[split] = metrics.predictions(names, labels, model.classes, scores)
-    return scored
+def figures_of(scored: Scored, **facts: Any) -> dict[str, Any]:
+    statuses = collections.Counter(row["status"] for row in scored.rows)
+    return scored.figures | {"statuses": dict(sorted(statuses.items()))} | facts
 
 
 def write(
     folder: UPath,
-    config: ConfigDict,
     data: Dataset,
-    scored: Scored,
-    history: list[Row],
-    kept_step: int,
-    resumed_from: int,
-) -> dict[str, Any]:
-    figures: dict[str, Any] = {}
-    trained = set(data.classes)
-    for split, results in scored.items():
-        figures[split] = metrics.summary(results) | {
-            "epochs": config.train.epochs,
-            "step": kept_step,
-            "note": data.note,
-            "classes_not_in_training": sorted({result.label for result in results} - trained),
-        }
-        copied = data.seen_before(split)
-        unseen = [result for result in results if result.image not in copied]
-        if len(unseen) < len(results):
-            clean = metrics.summary(unseen) if unseen else {"count": 0}
-            figures[split]["without_training_copies"] = clean
-    figures["resumed_from_step"] = resumed_from
-    if is_lead():
-        columns = [field.name for field in dataclasses.fields(Prediction)]
-        tables.write(folder / "predictions.csv", columns, map(dataclasses.asdict, scored["test"]))
-        page = run_page.render(folder.name, config, data, figures, scored["test"], history)
-        paths.write_whole(folder / "report.html", page)
-        paths.write_json(folder / "metrics.json", figures)  # Last: it marks the run as finished.
-    return figures
+    test: Scored,
+    figures: dict[str, Any],
+    settings: Mapping[str, Any],
+    history: Sequence[Row] = (),
+) -> None:
+    tables.write(folder / "predictions.csv", test.columns, test.rows)
+    page = run_page.render(folder.name, settings, data, figures, test.rows, test.pictures, history)
+    paths.write_whole(folder / "report.html", page)
+    paths.write_json(folder / "metrics.json", figures)  # Last: it marks the run as finished.
+
+
+def lines(folder: UPath, test: dict[str, Any]) -> list[str]:
+    """The main figures, for a terminal."""
+
+    def shown(value: float | None) -> str:
+        return "undefined" if value is None else f"{value:.3f}"
+
+    said = []
+    if "accuracy" in test:
+        low, high = test["accuracy_interval"]
+        said.append(f"Test accuracy {test['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})")
+    if "dice" in test:
+        said.append(f"Test Dice {test['dice']:.3f}, concordance {shown(test['severity_ccc'])},")
+    note = f": {test['note']}" if test["note"] else ""
+    said = [f"{line} on {test['count']:,} photos{note}" for line in said]
+    if grades := test.get("grades"):
+        said.append(
+            f"Grades: {grades['accuracy']:.1%} right, weighted kappa {shown(grades['kappa'])}"
+        )
+    if masks := test.get("attention_masks"):
+        said.append(f"Masks from attention: Dice {masks['dice']:.3f} on {masks['count']:,} photos")
+    return [*said, f"Report: {folder / 'report.html'}"]

@@ -1,5 +1,6 @@
 """A whole run: prepare the data, fit, save the model, score it and report."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -7,12 +8,17 @@ from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet import model_folder, paths
+from cdnet.config import flatten
 from cdnet.console import log
 from cdnet.data import dataset
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
 from cdnet.devices import Devices, is_lead, meet
 from cdnet.errors import UserError
+from cdnet.inference.forward import Reading
 from cdnet.models import backbones
+from cdnet.models.head import Head
+from cdnet.models.network import Architecture
 from cdnet.training import loop, stopping
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
@@ -24,10 +30,10 @@ def run(config: ConfigDict, folder: UPath) -> dict[str, Any]:
     """Take the run in this folder to its end. Returns what `metrics.json` holds."""
     devices = Devices()
     devices.check_batch(config.train.batch_size, config.train.accumulate)
-    backbones.named(config.model.backbone)
+    head = check_model(config)
     with run_folder.locked(folder):
         stored = run_folder.check_settings(folder, config)
-        data = dataset.prepare(config.data)
+        data = dataset.prepare(config.data, head.per_pixel)
         plan = _plan(config.train, data, folder)
         if not run_folder.begin(folder, config, data, plan.steps_per_epoch, stored):
             log.info("This run is finished; there is nothing to do.")
@@ -76,13 +82,39 @@ def _fit_and_score(
 ) -> dict[str, Any]:
     fit = Fit(config, data, plan, folder, devices)
     with stopping.watch() as check:
-        model = fit.run(check)
+        model, read_quickly = fit.run(check)
         if is_lead():
             (folder / "metrics.json").unlink(missing_ok=True)  # Of the model with fewer epochs.
             model_folder.save(model, folder / "model")
         meet("model saved")
-        # Scored as a user would get it: from the files.
-        scored = results.score(model_folder.load(folder / "model"), fit.classifier, data, check)
-        return results.write(
-            folder, config, data, scored, fit.at.history, fit.kept_step, fit.resumed_from
-        )
+        # Test is scored as a user would get the model: from the files.
+        model = model_folder.load(folder / "model")
+        variables = devices.replicate(model.variables)
+
+        def read(photos: Sequence[Photo]) -> Iterator[Reading]:
+            return fit.reader(variables, data.cache, [photo.name for photo in photos], check)
+
+        scored = {
+            split: fit.goal.score(model, data, split, way)
+            for split, way in (("val", read_quickly), ("test", read))
+            if data.split(split)
+        }
+        facts = {"epochs": config.train.epochs, "step": fit.kept_step, "note": data.note}
+        figures: dict[str, Any] = {
+            s: results.figures_of(each, **facts) for s, each in scored.items()
+        }
+        figures["resumed_from_step"] = fit.resumed_from
+        if is_lead():
+            results.write(folder, data, scored["test"], figures, flatten(config), fit.at.history)
+        return figures
+
+
+def check_model(config: ConfigDict) -> Head:
+    """Refuse what cannot be built, before any data is read. Returns what the head declares."""
+    shape = Architecture.of(config.model, classes=1)
+    backbones.named(shape.backbone).last_blocks(config.train.tuned_blocks)
+    if not shape.strides:
+        log.info("This variant has no guide, so model.backbone and its weights do not apply")
+    elif not (shape.outline.trains_backbone or config.model.pretrained or config.model.start_from):
+        log.warning("The guide is frozen, so it stays random. Set model.pretrained=True.")
+    return shape.outline

@@ -23,7 +23,9 @@ def folder(leaves, tmp_path):
 def decoded(monkeypatch):
     """The files decoded so far."""
     files, real = [], decode.decode
-    monkeypatch.setattr(decode, "decode", lambda file, size: files.append(file) or real(file, size))
+    monkeypatch.setattr(
+        decode, "decode", lambda file, *a, **k: files.append(file) or real(file, *a, **k)
+    )
     return files
 
 
@@ -37,7 +39,7 @@ def assert_current(photos, folder):
     assert sorted(photos.places) == names
     for name, pixels in zip(names, photos.read(names), strict=True):
         with (folder / name).open("rb") as file:
-            np.testing.assert_array_equal(pixels, decode.decode(file, photos.size))
+            np.testing.assert_array_equal(pixels, decode.decode(file, photos.size).pixels)
 
 
 def test_only_what_changed_is_decoded_again(folder, decoded):

@@ -15,7 +15,7 @@ Turn = Image.Transpose
 
 
 def gap(content, wanted=PHOTO):
-    pixels = decode(io.BytesIO(content), 48)
+    pixels = decode(io.BytesIO(content), 48).pixels
     assert (pixels.shape, pixels.dtype) == ((48, 48, 3), np.uint8)
     plain = wanted.convert("RGB").resize((48, 48), Image.Resampling.BILINEAR)
     return np.abs(pixels - np.asarray(plain, float)).mean()

@@ -3,6 +3,7 @@ import pytest
 
 from cdnet.data import dataset, sources
 from cdnet.data.loader import TrainingBatches
+from cdnet.data.packs import Column
 from cdnet.devices import Devices
 
 
@@ -10,7 +11,9 @@ from cdnet.devices import Devices
 def batches(leaves):
     data = dataset.survey(sources.read(str(leaves)), 32)
     names = [photo.name for photo in data.photos]
-    return lambda seed=0: TrainingBatches(data.cache, names, np.arange(83), 8, seed, Devices())
+    return lambda seed=0: TrainingBatches(
+        Column(data.cache, names), np.arange(83), 8, seed, Devices()
+    )
 
 
 def test_each_pass_holds_every_photo_once_in_a_new_order(batches):

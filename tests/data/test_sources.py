@@ -73,7 +73,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         (["train/a/1.png", "extra/a/1.png"], "'train' beside 'extra'"),
         (["a/train/1.png", "b/train/1.png", "b/old/1.png"], "'train' beside 'old'"),
         (["x/a/1.png", "x/b/1.png", "y/a/1.png", "y/b/1.png"], "either could be the classes"),
-        (["train/images/1.png", "train/masks/1.png"], "needs class labels"),
+        (["train/images/1.png", "train/masks/2.png"], "No mask in .* is named after a photo"),
         (["train/Rust/1.png", "test/rust/1.png"], "'Rust', 'rust' look like one class"),
     ],
 )

@@ -54,7 +54,7 @@ def test_a_builder_is_read_without_tensorflow(leaves):
     ]
     for name in CLASSES:
         with files[name][0].open("rb") as file:
-            wanted = decode.decode(file, 32)
+            wanted = decode.decode(file, 32).pixels
         assert [
             p.label for p in data.photos if np.array_equal(data.cache.read([p.name])[0], wanted)
         ] == [name]

@@ -7,9 +7,8 @@ from sklearn import metrics as sklearn
 from cdnet.data import augment, dataset, sources
 from cdnet.devices import Devices
 from cdnet.evaluation import metrics
-from cdnet.inference.classify import Classifier
-from cdnet.models.layers import Numerics
-from cdnet.models.network import Architecture, Network
+from cdnet.inference.cached import Reader
+from tests.helpers import PLAIN, make_network
 
 
 def assert_matches_sklearn(figures, labels, predicted):
@@ -21,6 +20,7 @@ def assert_matches_sklearn(figures, labels, predicted):
     precision, recall, _, _ = scores("weighted")
     assert figures["count"] == len(labels)
     assert figures["accuracy"] == sklearn.accuracy_score(labels, predicted)
+    assert figures["misclassification"] == pytest.approx(sklearn.zero_one_loss(labels, predicted))
     assert (figures["precision"], figures["recall"]) == pytest.approx((precision, recall))
     assert figures["f1"] == pytest.approx(stats.hmean([precision, recall]))
     assert figures["macro_f1"] == pytest.approx(scores("macro")[2])
@@ -32,8 +32,7 @@ def assert_matches_sklearn(figures, labels, predicted):
 def test_classes_that_are_only_labels_or_only_predictions():
     rng = np.random.default_rng(0)
     labels, predicted = rng.choice(list("abcde"), 101), rng.choice(list("bcdef"), 101)
-    results = [metrics.Prediction("", *pair, 1.0) for pair in zip(labels, predicted, strict=True)]
-    assert_matches_sklearn(metrics.summary(results), labels, predicted)
+    assert_matches_sklearn(metrics.summary(labels, predicted), labels, predicted)
 
 
 @pytest.mark.parametrize("batch_size", [1, 8, 32, 100])
@@ -41,17 +40,15 @@ def test_a_prime_number_of_photos_at_any_batch_size(leaves, batch_size):
     data = dataset.survey(sources.read(str(leaves)), 32)
     names, labels = [p.name for p in data.photos], [p.label for p in data.photos]
     classes = sorted(set(labels))
-    network = Network(Architecture("small_cnn", False, False, False, 4), Numerics())
+    network = make_network(4, backbone="small_cnn", **PLAIN)
     variables, images = network.new_variables(0), augment.normalise(data.cache.read(names))
-    apply = jax.jit(lambda variables: network.apply(variables, images, train=False))
+    apply = jax.jit(lambda variables: network.apply(variables, images, train=False).logits)
     variables["params"]["classifier"]["bias"] = -apply(variables).mean(0)
     predicted = np.array(classes)[apply(variables).argmax(-1)]
     assert (len(names), len(set(predicted))) == (83, 4)
 
-    scores = Classifier(network, batch_size, Devices()).log_probabilities(
-        variables, data.cache, names
-    )
-    figures = metrics.summary(metrics.predictions(names, labels, classes, scores))
+    readings = Reader(network, batch_size, Devices())(variables, data.cache, names)
+    figures = metrics.summary(labels, [classes[reading.logits.argmax()] for reading in readings])
     assert_matches_sklearn(figures, labels, predicted)
 
 

@@ -12,6 +12,11 @@ TIMM_NAMES = {
 }
 FINE_TUNE = {"train.learning_rate": 1e-4, "train.weight_decay": 5.0, "train.label_smoothing": 0.1}
 PATCHES = np.array([0, 8, 49, 89])  # Of DINOv2's 10×9, recorded after its class token.
+VGG_POOLS = {2: 4, 4: 9, 8: 16, 16: 23, 32: 30}  # Their places in timm's layers, by stride.
+
+
+def corner(maps):
+    return maps[:, -2:, -2:]
 
 
 def images():
@@ -60,7 +65,11 @@ if __name__ == "__main__":
             logits[f"{name} train"] = model.train()(inputs).numpy()
     model = timm.create_model(TIMM_NAMES["densenet121"], pretrained=True)
     logits["tuned losses"], logits["tuned logits"] = fine_tune(model)
-    for size in ("small", "base"):
+    vgg = timm.create_model("vgg16.tv_in1k", pretrained=True).features.eval()
+    with torch.no_grad():
+        for stride, end in VGG_POOLS.items():
+            logits[f"vgg16 {stride}"] = corner(vgg[: end + 1](inputs).permute(0, 2, 3, 1).numpy())
+    for size in ("small", "base", "large"):
         model = transformers.Dinov2Model.from_pretrained(f"facebook/dinov2-{size}").eval()
         with torch.no_grad():
             tokens = model(inputs).last_hidden_state.numpy()

@@ -14,15 +14,14 @@ from cdnet.errors import UserError
 from cdnet.models import pretrained
 from cdnet.models.backbones import BACKBONES
 from cdnet.models.layers import BatchNorm, Numerics
-from cdnet.models.network import Architecture, Network, split_backbone
 from cdnet.training.optimizer import make_schedule
 from cdnet.workflows.fit import make_step
-from tests.helpers import SMALL, relative_error
+from tests.helpers import PLAIN, SMALL, make_network, relative_error
 from tests.models import record_timm
 
 
 def plain(name, numerics=None):
-    return Network(Architecture(name, False, False, False, 1000), numerics or Numerics())
+    return make_network(1000, numerics, backbone=name, **PLAIN)
 
 
 def published(name):
@@ -51,8 +50,8 @@ def test_logits_match_timm(name, mode, cpu_forms):
     apply = jax.jit(
         functools.partial(network.apply, train=mode == "train", mutable=["batch_stats"])
     )
-    logits, _ = apply(imagenet_variables(name), record_timm.images())
-    assert relative_error(logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
+    outputs, _ = apply(imagenet_variables(name), record_timm.images())
+    assert relative_error(outputs.logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
 
 
 def test_fine_tuning_follows_timm_step_for_step():
@@ -75,7 +74,7 @@ def test_fine_tuning_follows_timm_step_for_step():
         losses.append(loss)
     logits = jax.jit(functools.partial(network.apply, train=False))(
         state.variables, normalise(held_out)
-    )
+    ).logits
     wanted = np.load(record_timm.RECORD)
     np.testing.assert_allclose(
         losses, wanted["tuned losses"], rtol=2e-3
@@ -83,10 +82,24 @@ def test_fine_tuning_follows_timm_step_for_step():
     assert relative_error(logits, wanted["tuned logits"]) < 0.03
 
 
-@pytest.mark.parametrize("name", ["dinov2_small", "dinov2_base"])
+def published_maps(name):
+    backbone = BACKBONES[name].module(Numerics(cpu_forms=True))
+    apply = jax.jit(functools.partial(backbone.apply, train=False, deepest=32))
+    return apply({"params": published(name)[1]["params"]["backbone"]}, record_timm.images())
+
+
+def test_vgg16_matches_timm_at_every_stride():
+    maps = published_maps("vgg16")
+    for stride in record_timm.VGG_POOLS:
+        wanted = np.load(record_timm.RECORD)[f"vgg16 {stride}"]
+        assert relative_error(record_timm.corner(maps[stride]), wanted) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "name", ["dinov2_small", "dinov2_base", pytest.param("dinov2_large", marks=pytest.mark.slow)]
+)
 def test_tokens_match_transformers(name):
-    apply = functools.partial(BACKBONES[name].module(Numerics(cpu_forms=True)).apply, train=False)
-    maps = jax.jit(apply)(split_backbone(published(name)[1])[0], record_timm.images())
+    maps = published_maps(name)
     patches, class_tokens = np.split(
         np.reshape(maps[14], (2, 90, -1))[:, record_timm.PATCHES], 2, -1
     )
@@ -98,7 +111,7 @@ def test_tokens_match_transformers(name):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_maps_come_by_stride_in_the_accelerators_precision(name):
     backbone = BACKBONES[name].module(Numerics("bfloat16"))
-    run = functools.partial(backbone.init_with_output, train=True)
+    run = functools.partial(backbone.init_with_output, train=True, deepest=32)
     maps, variables = jax.eval_shape(run, jax.random.key(0), np.zeros((2, 64, 96, 3), np.float32))
     assert list(maps)[:4] == ([14] if "dino" in name else [2, 4, 8, 16])
     for stride, features in maps.items():

@@ -8,7 +8,8 @@ import pytest
 
 from cdnet.models import cpu_forms
 from cdnet.models.backbones.densenet import DenseBlock
-from cdnet.models.layers import Numerics, max_pool
+from cdnet.models.layers import Numerics, halve_by_max, max_pool
+from cdnet.models.lesion_decoder import double
 from tests.helpers import relative_error
 
 
@@ -41,6 +42,8 @@ def assert_same_function(fast, plain, *arguments):
         (3, (7, 7, 3, 5), 2),
         (5, (3, 3, 1, 5), 1),
         (5, (3, 3, 1, 5), 2),
+        (3, (3, 3, 3, 8), 1),
+        (2, (7, 7, 2, 1), 1),
     ],
 )
 def test_convolutions(channels, kernel, stride, grid):
@@ -50,6 +53,22 @@ def test_convolutions(channels, kernel, stride, grid):
         normal(3, *grid, channels),
         normal(*kernel),
     )
+
+
+@pytest.mark.parametrize("grid", [(8, 6), (7, 10)])
+def test_dilated_convolution(grid):
+    assert_same_function(
+        lambda x, w: cpu_forms.convolution(x, w, 1, 2),
+        lambda x, w: cpu_forms.plain_convolution(x, w, 1, 2),
+        normal(3, *grid, 4),
+        normal(3, 3, 4, 5),
+    )
+
+
+def test_halving_and_doubling():
+    x = normal(2, 7, 10, 3)
+    assert_same_function(halve_by_max, lambda x: nn.max_pool(x, (2, 2), (2, 2)), x)
+    assert_same_function(double, lambda x: jax.image.resize(x, (2, 14, 20, 3), "bilinear"), x)
 
 
 @pytest.mark.parametrize("grid", [(8, 8), (7, 10), (1, 2)])

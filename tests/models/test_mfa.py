@@ -7,8 +7,7 @@ import pytest
 
 from cdnet.models.layers import Numerics
 from cdnet.models.mfa import MFAHead
-from cdnet.models.network import Architecture, Network
-from tests.helpers import relative_error
+from tests.helpers import make_network, relative_error
 
 
 def dense(p, x):
@@ -59,9 +58,11 @@ def literal_head(p, maps, p_fsa, b_fsa, ssr):
     ],
 )
 def test_folded_head_equals_the_papers_equations(switches, grid):
-    rng, head = np.random.default_rng(0), MFAHead(*switches)
+    rng, head = np.random.default_rng(0), MFAHead(Numerics(), *switches)
     maps = rng.normal(0, 2, (2, *grid, 24)).astype(np.float32)
-    features, shapes = jax.eval_shape(head.init_with_output, jax.random.key(0), maps)
+    features, shapes = jax.eval_shape(
+        lambda: head.init_with_output(jax.random.key(0), None, [maps], train=False)
+    )
     params = jax.tree.map(
         lambda leaf: rng.normal(0, leaf.shape[0] ** -0.5, leaf.shape).astype(np.float32),
         shapes.get("params", {}),
@@ -75,7 +76,9 @@ def test_folded_head_equals_the_papers_equations(switches, grid):
 
         return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, maps)
 
-    gradients, logits = logits_and_gradients(lambda p, x: head.apply({"params": p}, x))
+    gradients, logits = logits_and_gradients(
+        lambda p, x: head.apply({"params": p}, None, [x], train=False)
+    )
     wanted_gradients, wanted = logits_and_gradients(lambda p, x: literal_head(p, x, *switches))
     assert relative_error(logits, wanted) < 2e-5
     for actual, wanted in zip(*map(jax.tree.leaves, (gradients, wanted_gradients)), strict=True):
@@ -84,5 +87,5 @@ def test_folded_head_equals_the_papers_equations(switches, grid):
 
 @pytest.mark.parametrize("classes, count", [(59, 9_641_595), (12, 9_449_036), (27, 9_510_491)])
 def test_parameter_counts_of_table_7(classes, count):
-    network = Network(Architecture("densenet121", True, True, True, classes), Numerics())
+    network = make_network(classes)
     assert sum(leaf.size for leaf in jax.tree.leaves(network.shapes())) == count

@@ -2,6 +2,7 @@
 
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -10,9 +11,18 @@ from cdnet import model_folder, paths
 from cdnet.data import augment, dataset, sources
 from cdnet.data.packs import Packs
 from cdnet.main import main
-from cdnet.models.network import Trunk, split_backbone
+from cdnet.models.network import joined
 from cdnet.training import features
-from tests.helpers import assert_same_run, read_csv, read_metrics, train_words, weights
+from tests.helpers import (
+    PLAIN,
+    assert_same_run,
+    make_network,
+    read_csv,
+    read_metrics,
+    relative_error,
+    train_words,
+    weights,
+)
 
 HEAD = {"model.p_fsa": True, "model.b_fsa": True, "model.ssr": True}
 
@@ -52,20 +62,17 @@ def test_views_are_the_photo_and_fixed_draws(leaves, earlier, computed):
         model_folder.load(paths.as_path(earlier)),
         dataset.survey(sources.read(str(leaves)), 32),
     )
-    trunk, variables = (
-        Trunk(model.architecture, model.network.numerics),
-        split_backbone(model.variables)[0],
-    )
+    network, variables = model.network, model.network.split(model.variables)[0]
 
     def read(names, number):
         views = [(name, number) for name in names]
         rows = features.build(
-            trunk, variables, data.cache, views, augment.Augmentation(0.7, 0.1, 20, True), None
+            network, variables, data.cache, views, augment.Augmentation(0.7, 0.1, 20, True)
         )
         return rows.read(views)
 
     names = [photo.name for photo in data.photos[:19]]
-    wanted = trunk.apply(variables, augment.normalise(data.cache.read(names)), train=False)
+    wanted = network.features(variables, augment.normalise(data.cache.read(names)))
     np.testing.assert_allclose(read(names, 0), wanted, atol=1e-4)
     first, second = read(names, 1), read(names, 2)
     for one, other in ((first, wanted), (first, second)):
@@ -84,7 +91,26 @@ def test_features_are_computed_once_and_agree_with_the_saved_model(
     from_features = float(read_csv(tmp_path / "a" / "history.csv")[-1]["val_accuracy"])
     assert read_metrics(tmp_path / "a")["val"]["accuracy"] == from_features
     for name, before in weights(earlier).items():
-        assert np.array_equal(weights(tmp_path / "a")[name], before) == ("backbone" in name), name
+        learnt = name.startswith(("params/head", "params/classifier"))
+        assert np.allclose(weights(tmp_path / "a")[name], before, 0, 1e-6) != learnt, name
+
+
+def test_a_transformer_cut_before_its_last_blocks_computes_the_same():
+    whole = make_network(3, backbone="dinov2_small", **PLAIN)
+    cut, variables = whole.clone(from_features=True, tuned_blocks=2), whole.new_variables(0)
+    variables = jax.tree.map(lambda leaf: leaf + (leaf.ndim == 1) * 0.1, variables)
+    frozen, learnt = cut.split(variables)
+    assert set(learnt["params"]["backbone"]) == {
+        "encoder.layer.10",
+        "encoder.layer.11",
+        "layernorm",
+    }
+    images = np.random.default_rng(0).normal(size=(2, 42, 42, 3)).astype(np.float32)
+    in_two = jax.jit(lambda a, b: cut.apply(b, cut.features(a, images), train=False))(
+        frozen, learnt
+    )
+    wanted = jax.jit(lambda each: whole.apply(each, images, train=False))(joined(frozen, learnt))
+    assert relative_error(in_two.logits, wanted.logits) < 1e-5
 
 
 def test_a_frozen_run_resumes_exactly_and_only_on_the_same_backbone(

@@ -63,6 +63,26 @@ def test_adamw_decays_kernels_alone():
     assert (updates["k"].item(), updates["b"].item()) == pytest.approx((-0.05, 0))
 
 
+def test_rmsprop_follows_keras():
+    settings = {"train.optimizer": "rmsprop", "train.momentum": 0.9}
+    optimizer = make_optimizer(config.resolve(settings).train, lambda _: 0.1)
+    state, square, velocity = optimizer.init(np.ones(3)), 0, 0
+    for gradient in np.random.default_rng(0).normal(size=(4, 3)):
+        update, state = optimizer.update(gradient, state, np.ones(3))
+        square = 0.9 * square + 0.1 * gradient**2
+        velocity = 0.9 * velocity + 0.1 * gradient / np.sqrt(square + 1e-7)
+        np.testing.assert_allclose(update, -velocity, rtol=1e-5)
+
+
+@pytest.mark.parametrize("trains_backbone, wanted", [(True, -0.25), (False, 0)])
+def test_the_backbones_own_rate(trains_backbone, wanted):
+    train = config.resolve({"train.backbone_rate": 0.25}).train
+    optimizer = make_optimizer(train, lambda _: 1.0, trains_backbone)
+    params = {"backbone": np.ones(1), "head": np.ones(1)}
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    assert (updates["backbone"].item(), updates["head"].item()) == (wanted, -1)
+
+
 @pytest.mark.parametrize(
     "random",
     [{}, {"model.dropout": 0.5}, {"augment.rotation": 20}],
@@ -89,8 +109,10 @@ def test_class_weights_match_scikit_learn():
         np.random.default_rng(0).normal(size=(8, 32, 32, 3)),
     )
     values, _ = jax.jit(step.task.evaluate)(variables, (images, labels), jax.random.key(0))
-    logits, _ = network.apply(variables, images, train=True, mutable=["batch_stats"])
+    outputs, _ = network.apply(variables, images, train=True, mutable=["batch_stats"])
     wanted = log_loss(
-        labels, jax.nn.softmax(logits), sample_weight=compute_sample_weight("balanced", labels)
+        labels,
+        jax.nn.softmax(outputs.logits),
+        sample_weight=compute_sample_weight("balanced", labels),
     )
     assert float(values["loss"].mean()) == pytest.approx(wanted, rel=1e-4)

@@ -18,7 +18,7 @@ from cdnet import model_folder, paths
 from cdnet.data.augment import normalise
 from cdnet.data.decode import decode
 from cdnet.errors import UserError
-from cdnet.inference.classify import Classifier
+from cdnet.inference.cached import Reader
 from cdnet.main import main
 from cdnet.training.loop import Loop
 from cdnet.training.step import Step
@@ -135,8 +135,8 @@ def test_more_epochs_equal_a_straight_run(leaves, straight, tmp_path):
     "number, owner, method, call, saved",
     [
         (signal.SIGINT, Loop, "_add_row", 1, 3),
-        (signal.SIGTERM, Classifier, "log_probabilities", 1, 7),  # The first validation.
-        (signal.SIGTERM, Classifier, "log_probabilities", 4, 14),  # The final scoring.
+        (signal.SIGTERM, Reader, "__call__", 1, 7),  # The first validation.
+        (signal.SIGTERM, Reader, "__call__", 4, 14),  # The final scoring.
     ],
 )
 def test_a_signal_saves_and_the_run_goes_on_exactly(
@@ -232,7 +232,9 @@ def test_a_decayed_run_is_refused_and_its_model_starts_a_new_one(leaves, tmp_pat
     for name in before:
         if "backbone" in name:
             np.testing.assert_array_equal(after[name], before[name])
-        else:  # Classes moved to their new places, by name, and learnt a little.
+        elif (
+            "classifier" in name
+        ):  # Classes moved to their new places, by name, and learnt a little.
             assert 0 < np.abs(after[name] - before[name][..., 1:]).max() < 1e-3
 
 
@@ -284,11 +286,11 @@ def test_classes_match_by_name_across_splits(leaves, tmp_path, capsys):
     model = model_folder.load(paths.as_path(tmp_path / "run"))
     assert model.classes == [f"synthetic {name}" for name in ("blight", "healthy", "rust")]
     apply = jax.jit(
-        lambda pixels: model.network.apply(model.variables, normalise(pixels), train=False)
+        lambda pixels: model.network.apply(model.variables, normalise(pixels), train=False).logits
     )
     for row in read_csv(tmp_path / "run" / "predictions.csv"):
         with (data / row["image"]).open("rb") as file:
-            scores = jax.nn.softmax(apply(decode(file, 32)[None])[0])
+            scores = jax.nn.softmax(apply(decode(file, 32).pixels[None])[0] / model.temperature)
         assert row["label"] == row["image"].split("/")[1]
         assert row["prediction"] == model.classes[scores.argmax()]
         assert float(row["confidence"]) == pytest.approx(float(scores.max()), abs=1e-4)

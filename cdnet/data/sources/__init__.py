@@ -6,11 +6,11 @@ import dataclasses
 from cdnet import paths
 from cdnet.console import some
 from cdnet.data.listing import Folder, Listing, composed
-from cdnet.data.sources import fgvc8, folders, manifest, pdr2018, plantvillage, tfds
+from cdnet.data.sources import fgvc8, folders, manifest, masked, pdr2018, plantvillage, tfds
 from cdnet.errors import UserError
 
 # Each takes a folder and its files' names, and returns None if the layout is not its own.
-LAYOUTS = (pdr2018.read, fgvc8.read, plantvillage.read, manifest.read_from_folder)
+LAYOUTS = (pdr2018.read, fgvc8.read, plantvillage.read, manifest.read_from_folder, masked.read)
 
 
 def read(place: str) -> Listing:

@@ -16,7 +16,7 @@ SUFFIXES = (
 
 
 def read(folder: Folder, names: Sequence[str]) -> Listing:
-    names = [name for name in names if _is_photo(folder, name)]
+    names = [name for name in names if is_photo(folder, name)]
     parents = {name: name.split("/")[:-1] for name in names}
     # Unpacking an archive often adds a folder around everything.
     while len(top := _at(0, parents)) == 1 and _at(1, parents) and not _splits(top):
@@ -35,8 +35,6 @@ def read(folder: Folder, names: Sequence[str]) -> Listing:
 
 def _label_and_split_levels(folder: Folder, parents: dict[str, list[str]]) -> list[int]:
     top, second = _at(0, parents), _at(1, parents)
-    if any({"images", "masks"} <= {name.lower() for name in level} for level in (top, second)):
-        raise UserError(f"{folder.root} holds images/ and masks/, and cdnet needs class labels.")
     for level, names in enumerate((top, second)):
         if splits := _splits(names):
             if splits != names:
@@ -67,7 +65,7 @@ def _splits(names: set[str]) -> set[str]:
     return {name for name in names if name.lower() in SPLIT_NAMES}
 
 
-def _is_photo(folder: Folder, name: str) -> bool:
+def is_photo(folder: Folder, name: str) -> bool:
     if posixpath.splitext(name)[1].lower() in SUFFIXES:
         return True
     try:

@@ -1,4 +1,4 @@
-"""A CSV with the columns image and label, and optionally split, group and severity."""
+"""A CSV with the columns image and label, and optionally split, group, severity and mask."""
 
 import csv
 import io
@@ -11,11 +11,12 @@ from upath import UPath
 
 from cdnet import tables
 from cdnet.console import some
+from cdnet.data import grades
 from cdnet.data.listing import SPLIT_NAMES, Folder, Listing, Photo, composed
-from cdnet.data.sources import folders
+from cdnet.data.sources import folders, masked
 from cdnet.errors import UserError
 
-COLUMNS = ("image", "label", "split", "group", "severity")
+COLUMNS = ("image", "label", "split", "group", "severity", "mask")
 DELIMITERS = ",;\t"
 HEADER_WITHIN_LINES = 50
 MAX_BYTES = 500 * 10**6
@@ -36,11 +37,12 @@ def read(path: UPath, label_column: str = "label", photo_folder: str = "") -> Li
         if split and split.lower() not in SPLIT_NAMES:
             raise UserError(f"{where}: the split '{split}' is not train, val or test.")
         photo = Photo(
-            posixpath.normpath(posixpath.join(photo_folder, row["image"].replace("\\", "/"))),
+            _file(photo_folder, row["image"]),
             _whole(row["label"]),
             SPLIT_NAMES.get(split.lower(), ""),
             " ".join(composed(_whole(row.get("group", ""))).casefold().split()),
-            _whole(row.get("severity", "")),
+            grades.plain(_whole(row.get("severity", ""))),
+            _file(photo_folder, row["mask"]) if row.get("mask") else "",
         )
         first_line, first = photos.setdefault(photo.name, (line, photo))
         if first != photo:
@@ -65,8 +67,8 @@ def read_from_folder(folder: Folder, names: Sequence[str]) -> Listing | None:
                 continue
     if not found:
         return None
-    by_folder = folders.read(folder, names).photos
     listing = next(iter(found.values()))
+    by_folder = (masked.read(folder, names) or folders.read(folder, names)).photos
     if len(found) == 1 and len({photo.label for photo in by_folder}) < 2:
         return listing
     if all(set(listing.photos) <= set(by_folder) for listing in found.values()):
@@ -75,6 +77,10 @@ def read_from_folder(folder: Folder, names: Sequence[str]) -> Listing | None:
         f"The photos in {folder.root} can be labelled in more than one way: it holds "
         f"{some(list(found))}. Give the path of one CSV, or move the CSVs out to use the folders."
     )
+
+
+def _file(folder: str, cell: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, cell.replace("\\", "/")))
 
 
 def _whole(cell: str) -> str:

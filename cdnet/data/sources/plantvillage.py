@@ -31,6 +31,11 @@ def read(folder: Folder, names: Sequence[str]) -> Listing | None:
     return dataclasses.replace(listing, photos=photos)
 
 
+def plain_name(label: str) -> str:
+    """TFDS has `Corn___Common_rust` for the authors' `Corn_(maize)___Common_rust_`."""
+    return re.sub(r"_\([^)]*\)(?=___)", "", label).rstrip("_") if "___" in label else label
+
+
 def _leaf(photo: Photo, leaves: dict[str, list[str]]) -> str:
     stem = posixpath.splitext(posixpath.basename(photo.name))[0]
     key = re.sub(r"\s*copy( \d+)?$", "", stem.rpartition("___")[2].lower()).strip()

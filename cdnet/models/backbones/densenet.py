@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cdnet.models.layers import BatchNorm, Conv, Maps, Moments, Numerics, max_pool
+from cdnet.models.layers import BatchNorm, Conv, Maps, Moments, Numerics, max_pool, quads
 
 GROWTH = 32
 LAYERS_PER_BLOCK = (6, 12, 24, 16)
@@ -40,17 +40,11 @@ class DenseBlock(nn.Module):
         return x, moments
 
 
-def _halve(x: Maps) -> Maps:
-    height, width = x.shape[1] // 2, x.shape[2] // 2
-    cells = x[:, : 2 * height, : 2 * width].reshape(len(x), height, 2, width, 2, -1)
-    return cells.mean((2, 4))
-
-
 class DenseNet121(nn.Module):
     numerics: Numerics
 
     @nn.compact
-    def __call__(self, images: Maps, *, train: bool) -> dict[int, Maps]:
+    def __call__(self, images: Maps, *, train: bool, deepest: int) -> dict[int, Maps]:
         x = Conv(64, 7, self.numerics, stride=2, name="features.conv0")(images)
         maps = {2: nn.relu(BatchNorm(train, name="features.norm0")(x))}
         x = max_pool(maps[2], self.numerics)
@@ -61,8 +55,9 @@ class DenseNet121(nn.Module):
             last = block == len(LAYERS_PER_BLOCK)
             norm = "features.norm5" if last else f"features.transition{block}.norm"
             x = maps[2 ** (block + 1)] = nn.relu(BatchNorm(train, name=norm)(x, moments))
-            if not last:
-                # Pooling commutes with a 1×1 convolution, and leaves it a quarter of the work.
-                name = f"features.transition{block}.conv"
-                x = Conv(x.shape[-1] // 2, 1, self.numerics, name=name)(_halve(x))
+            if deepest in maps:
+                break
+            # Pooling commutes with a 1×1 convolution, and leaves it a quarter of the work.
+            name = f"features.transition{block}.conv"
+            x = Conv(x.shape[-1] // 2, 1, self.numerics, name=name)(quads(x).mean((2, 4)))
         return maps

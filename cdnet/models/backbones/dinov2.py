@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., arXiv 2304.07193), with the parameter names of its authors' release."""
 
 import functools
+import math
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ from jaxtyping import Array, Float
 from cdnet.models.layers import Maps, Numerics
 
 PATCH = 14
-LAYERS = 12
 HEAD_WIDTH = 64
 TRAINED_GRID = 37  # Patches a side, at the 518 px of its last training.
 
@@ -84,13 +84,21 @@ class DINOv2(nn.Module):
 
     numerics: Numerics
     width: int
+    layers: int
+    without_last: int = 0  # Stop this many blocks early, and give the tokens as one row of cells.
+    only_last: int = 0  # Go on from there, for a square photo.
 
     @nn.compact
-    def __call__(self, images: Maps, *, train: bool) -> dict[int, Maps]:
-        tokens = Embeddings(self.width, name="embeddings")(images)
-        for layer in range(LAYERS):
+    def __call__(self, x: Maps, *, train: bool, deepest: int) -> dict[int, Maps]:
+        if self.only_last:
+            tokens, grid = x[:, 0], (math.isqrt(x.shape[2]),) * 2
+        else:
+            tokens = Embeddings(self.width, name="embeddings")(x)
+            grid = x.shape[1] // PATCH, x.shape[2] // PATCH
+        for layer in range(self.layers - self.without_last)[-self.only_last :]:
             tokens = Block(self.numerics, name=f"encoder.layer.{layer}")(tokens)
+        if self.without_last:
+            return {PATCH: tokens[:, None]}
         tokens = nn.LayerNorm(dtype=self.numerics.dtype, name="layernorm")(tokens)
         cells = jnp.concatenate(jnp.broadcast_arrays(tokens[:, 1:], tokens[:, :1]), axis=-1)
-        batch, height, width, _ = images.shape
-        return {PATCH: cells.reshape(batch, height // PATCH, width // PATCH, -1)}
+        return {PATCH: cells.reshape(x.shape[0], *grid, 2 * self.width)}

@@ -31,7 +31,7 @@ class MobileNetV2(nn.Module):
     numerics: Numerics
 
     @nn.compact
-    def __call__(self, images: Maps, *, train: bool) -> dict[int, Maps]:
+    def __call__(self, images: Maps, *, train: bool, deepest: int) -> dict[int, Maps]:
         x = Conv(32, 3, self.numerics, stride=2, name="conv_stem")(images)
         x = nn.relu6(BatchNorm(train, name="bn1")(x))
         x = Conv(32, 3, self.numerics, depthwise=True, name="blocks.0.0.conv_dw")(x)
@@ -40,6 +40,8 @@ class MobileNetV2(nn.Module):
         x = BatchNorm(train, name="blocks.0.0.bn2")(x)
         maps = {2: x}
         for stage, (width, blocks, first_stride) in enumerate(STAGES, start=1):
+            if max(maps) * first_stride > deepest:
+                return maps
             for block in range(blocks):
                 stride = first_stride if block == 0 else 1
                 x = InvertedResidual(

@@ -31,7 +31,7 @@ class ResNet50(nn.Module):
     numerics: Numerics
 
     @nn.compact
-    def __call__(self, images: Maps, *, train: bool) -> dict[int, Maps]:
+    def __call__(self, images: Maps, *, train: bool, deepest: int) -> dict[int, Maps]:
         x = Conv(64, 7, self.numerics, stride=2, name="conv1")(images)
         maps = {2: nn.relu(BatchNorm(train, name="bn1")(x))}
         x = max_pool(maps[2], self.numerics)
@@ -41,4 +41,6 @@ class ResNet50(nn.Module):
                 name = f"layer{stage + 1}.{block}"
                 x = Bottleneck(64 * 2**stage, stride, self.numerics, train, name=name)(x)
             maps[4 * 2**stage] = x
+            if deepest in maps:
+                break
         return maps

@@ -12,7 +12,7 @@ class SmallCNN(nn.Module):
     numerics: Numerics
 
     @nn.compact
-    def __call__(self, images: Maps, *, train: bool) -> dict[int, Maps]:
+    def __call__(self, images: Maps, *, train: bool, deepest: int) -> dict[int, Maps]:
         x, maps, total_stride = images, {}, 1
         for layer, (width, stride) in enumerate(LAYERS):
             x = Conv(width, 3, self.numerics, stride, name=f"conv{layer}")(x)

@@ -1,0 +1,13 @@
+"""`cdnet eval`"""
+
+import argparse
+
+from cdnet import model_folder, paths, process
+from cdnet.workflows import evaluate, results
+
+
+def run(arguments: argparse.Namespace) -> None:
+    process.tune()
+    model, folder = model_folder.load(paths.as_path(arguments.model)), paths.as_path(arguments.out)
+    figures = evaluate.run(model, arguments.data, folder, tuple(arguments.mask_colours))
+    print(*results.lines(folder, figures["test"]), sep="\n")

@@ -1,0 +1,45 @@
+"""`cdnet predict`"""
+
+import argparse
+import contextlib
+import sys
+from typing import IO
+
+import cdnet
+from cdnet import paths, process, tables
+from cdnet.console import log
+from cdnet.errors import UserError
+from cdnet.inference import table
+from cdnet.inference.answers import MIN_CONFIDENCE
+from cdnet.workflows import predict
+
+OWN_HEADERS = (b"image,prediction,confidence,status", b"image,severity_percent,grade,status")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    least = MIN_CONFIDENCE if arguments.min_confidence is None else arguments.min_confidence
+    if arguments.top < 1 or not 0 <= least <= 1:
+        raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
+    process.tune()
+    pictures = paths.as_path(arguments.explain) if arguments.explain else None
+    photos = predict.find(arguments.photos, pictures)
+    predictor = cdnet.load(arguments.model)
+    if arguments.top > 1 and predictor.model.measures_lesions:
+        raise UserError("--top is for classifiers, and this model measures lesions.")
+    for caution in predictor.model.cautions():
+        log.warning("%s", caution)
+    answers = predict.run(predictor, photos, arguments.top, least, pictures)
+    with _output(arguments.out) as file:
+        tables.stream(file, table.columns(predictor.model, arguments.top), map(table.row, answers))
+
+
+def _output(name: str | None) -> contextlib.AbstractContextManager[IO[str]]:
+    if not name:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        return contextlib.nullcontext(sys.stdout)
+    if (path := paths.as_path(name)).is_file():
+        with path.open("rb") as file:
+            if (start := file.read(64)) and not start.startswith(OWN_HEADERS):
+                raise UserError(f"{name} is not a table of predictions. Choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open("w", encoding=paths.ENCODING, errors="backslashreplace", newline="")

@@ -1,0 +1,75 @@
+"""The severity grades that a data set's labels use."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from cdnet.console import log, some
+from cdnet.data.listing import Photo
+from cdnet.errors import UserError
+
+MOST = 12  # More values than this are measurements, not grades.
+_WORDS = (
+    ("healthy", "none"),
+    ("very low", "very mild", "trace"),
+    ("low", "mild", "slight", "light", "early", "general"),
+    ("medium", "moderate", "middle"),
+    ("high", "severe", "serious", "heavy", "late"),
+    ("very high", "very severe"),
+)
+_RANKS = {word: rank for rank, words in enumerate(_WORDS) for word in words}
+
+
+@dataclasses.dataclass(frozen=True)
+class Grades:
+    names: list[str] = dataclasses.field(default_factory=list)
+    ordered: bool = True  # From the mildest up.
+    # Where every class has one grade, or none, the classifier has learnt the grades already.
+    of_class: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def outputs(self) -> int:
+        """How many the network needs of their own."""
+        return 0 if self.of_class else len(self.names)
+
+
+def plain(grade: str) -> str:
+    """One spelling, and none for the ways in which tables say that there is no value."""
+    grade = " ".join(grade.casefold().replace("_", " ").split())
+    if grade in ("na", "n/a", "#n/a", "nan", "null", "-", "?"):
+        return ""
+    return str(int(grade)) if grade.isdecimal() else grade
+
+
+def find(photos: Sequence[Photo], order: Sequence[str]) -> Grades:
+    training = {(photo.label, photo.severity) for photo in photos if photo.split == "train"}
+    names = {photo.severity for photo in photos} - {""}
+    if order := list(dict.fromkeys(map(plain, order))):
+        if not names or not names <= set(order):
+            raise UserError(f"data.grades must list the data's: {some(sorted(names)) or 'none'}.")
+    elif len(names) > MOST:
+        log.warning(
+            "The severity has %d values, too many for grades, and is not learnt. Put it into at "
+            "most %d grades, or list them in data.grades.",
+            len(names),
+            MOST,
+        )
+        return Grades()
+    if len({grade for _, grade in training} - {""}) < 2:
+        return Grades()
+    if not (order := order or _natural_order(names)):
+        log.warning("There will be no kappa: list the grades, mildest first, in data.grades.")
+    of_class = dict(sorted(training))
+    return Grades(
+        list(order) or sorted(names),
+        bool(order),
+        of_class if len(of_class) == len(training) else {},
+    )
+
+
+def _natural_order(names: set[str]) -> list[str]:
+    if all(re.fullmatch(r"\d+(\.\d+)?", name) for name in names):
+        return sorted(names, key=float)
+    if names <= _RANKS.keys() and len({_RANKS[name] for name in names}) == len(names):
+        return sorted(names, key=_RANKS.__getitem__)
+    return []

@@ -1,0 +1,60 @@
+"""Make confidence mean what it says, measure whether it does, and bound what is familiar."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import optimize, special
+
+BINS = 10
+COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+FAMILIAR_SHARE = 0.98  # Of the val photos.
+ENOUGH_VAL = 50
+
+Embeddings = Float[np.ndarray, "photo feature"]
+
+
+def temperature(
+    logits: Float[np.ndarray, "photo class"], labels: Int[np.ndarray, " photo"]
+) -> float:
+    """Temperature scaling (Guo et al., arXiv 1706.04599).
+
+    The labels are softened by one photo's worth, as in Platt's method. Otherwise a val set with no
+    mistake would make every answer certain.
+    """
+    count, classes = logits.shape
+    targets = np.full(logits.shape, 1 / (count + 2) / (classes - 1))
+    targets[np.arange(count), labels] = (count + 1) / (count + 2)
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits.astype(float) / np.exp(log_temperature)
+        return -(targets * special.log_softmax(scaled, axis=-1)).sum()
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-4, 4), method="bounded").x))
+
+
+def calibration_error(
+    confidences: Float[np.ndarray, " photo"], right: Bool[np.ndarray, " photo"]
+) -> float:
+    """The mean gap between confidence and accuracy, over bins of equal width."""
+    bins = np.ceil(confidences * BINS).astype(int)
+    return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
+
+
+def accuracy_by_coverage(
+    confidences: Float[np.ndarray, " photo"], right: Bool[np.ndarray, " photo"]
+) -> list[dict[str, float]]:
+    """Of the most confident photos. Those that tie are kept together."""
+    levels = np.quantile(confidences, 1 - np.array(COVERAGES), method="lower")
+    return [
+        {"confidence": level, "coverage": kept.mean(), "accuracy": right[kept].mean()}
+        for level in np.unique(levels)
+        for kept in [confidences >= level]
+    ]
+
+
+def familiar_radius(training: Embeddings, val: Embeddings) -> float:
+    """With too few val photos, each training photo's distance to the others counts as well."""
+    distances = 1 - (val @ training.T).max(1)
+    if len(val) < ENOUGH_VAL:
+        others = training @ training.T - 2 * np.eye(len(training))
+        distances = np.concatenate([distances, 1 - others.max(1)])
+    return float(np.quantile(distances, FAMILIAR_SHARE, method="higher"))

@@ -1,0 +1,159 @@
+"""The channel–spatial network (Natesan et al., doi 10.3390/agriculture12111886).
+
+Four stages, each a convolution (equations 1 and 2), channel attention (3 to 6) and spatial
+attention (7 and 8). The backbone is only a guide: frozen, it steers the spatial attention.
+"""
+
+import dataclasses
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cdnet.models.head import EVIDENCE, Head
+from cdnet.models.layers import BatchNorm, Conv, Maps, Numerics, halve_by_max
+
+WIDTHS = (32, 64, 64, 128)
+DROPOUT = 0.25
+REDUCTION = 8  # Of the width, in the hidden layers that weigh channels.
+GUIDE_WIDTH = 16
+
+Gate = Float[Array, "batch height width 1"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    attention: bool = True
+    mixing: bool = True  # The X F term of equation 5.
+    guide: bool = True
+    mean_too: bool = False  # CBAM weighs channels by their mean as well as their maximum.
+    selective_kernels: bool = False
+    parallel: bool = False
+
+
+_CBAM = Variant(mixing=False, guide=False, mean_too=True)
+VARIANTS = {
+    "paper": Variant(),
+    "plain": Variant(attention=False, guide=False),
+    "cbam": _CBAM,
+    "cbam_sk": dataclasses.replace(_CBAM, selective_kernels=True),
+    "cbam_sk_guide": dataclasses.replace(_CBAM, selective_kernels=True, guide=True),
+    "no_mixing": Variant(mixing=False),
+    "parallel": Variant(parallel=True),
+}
+
+
+class Bottleneck(nn.Module):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch channel"]) -> Float[Array, "batch output"]:
+        hidden = nn.relu(nn.Dense(x.shape[-1] // REDUCTION, name="hidden")(x))
+        return nn.Dense(self.outputs, name="output")(hidden)
+
+
+class SelectiveKernels(nn.Module):
+    """Each channel blends a 3×3 convolution with a dilated one (Li et al., arXiv 1903.06586)."""
+
+    width: int
+    numerics: Numerics
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        near, far = (
+            nn.relu(Conv(self.width, 3, self.numerics, bias=True, dilation=gap, name=name)(x))
+            for name, gap in (("near", 1), ("far", 2))
+        )
+        summary = (near + far).mean((1, 2), jnp.float32)
+        # A softmax over two branches is a sigmoid.
+        share = nn.sigmoid(Bottleneck(self.width, name="select")(summary)).astype(near.dtype)
+        return far + share[:, None, None] * (near - far)
+
+
+class ChannelAttention(nn.Module):
+    """Equations 3 to 6."""
+
+    variant: Variant
+
+    @nn.compact
+    def __call__(self, maps: Maps) -> Maps:
+        batch, height, width, channels = maps.shape
+        pixels = maps.reshape(batch, height * width, channels)
+        refine = Bottleneck(channels, name="refine")
+        scores = refine(pixels.max(1))
+        if self.variant.mean_too:
+            scores += refine(pixels.mean(1))
+        gate = nn.sigmoid(scores)[:, None]
+        if not self.variant.mixing:
+            return (pixels * gate.astype(maps.dtype)).reshape(maps.shape)
+        sharpness = jnp.exp(self.param("log_sharpness", nn.initializers.zeros, (1,)))
+        products = jnp.einsum("bti,btj->bij", pixels, pixels, preferred_element_type=jnp.float32)
+        shares = nn.softmax(products * sharpness / (height * width))
+        # The sum of equation 5 and the gate of equation 6 go into the matrix, not over the pixels.
+        mixing = (shares.swapaxes(1, 2) + jnp.eye(channels)) * gate
+        return (pixels @ mixing.astype(maps.dtype)).reshape(maps.shape)
+
+
+class SpatialAttention(nn.Module):
+    """Equations 7 and 8, and CBAM's convolution from their result to a gate."""
+
+    numerics: Numerics
+    train: bool
+
+    @nn.compact
+    def __call__(self, maps: Maps, guide: Maps | None) -> Gate:
+        summary = jnp.stack([maps.mean(-1), maps.max(-1)], axis=-1)
+        if guide is not None:
+            guide = Conv(GUIDE_WIDTH, 1, self.numerics, name="guide_in")(guide)
+            guide = nn.relu(BatchNorm(self.train, name="guide_norm")(guide))
+            summary *= Conv(2, 1, self.numerics, bias=True, name="guide_out")(guide)
+        return nn.sigmoid(Conv(1, 7, self.numerics, bias=True, name="gate")(summary))
+
+
+class Stage(nn.Module):
+    width: int
+    variant: Variant
+    numerics: Numerics
+    train: bool
+
+    @nn.compact
+    def __call__(self, x: Maps, guide: Maps | None) -> tuple[Maps, Gate | None]:
+        if self.variant.selective_kernels:
+            x = halve_by_max(SelectiveKernels(self.width, self.numerics, name="conv")(x))
+        else:  # ReLU commutes with the pooling, which leaves it a quarter of the work.
+            x = nn.relu(halve_by_max(Conv(self.width, 3, self.numerics, bias=True, name="conv")(x)))
+        x = nn.Dropout(DROPOUT, deterministic=not self.train)(BatchNorm(self.train, name="norm")(x))
+        if not self.variant.attention:
+            return x, None
+        focused = ChannelAttention(self.variant, name="channel")(x)
+        spatial = SpatialAttention(self.numerics, self.train, name="spatial")
+        gate = spatial(x if self.variant.parallel else focused, guide)
+        return focused * gate, gate
+
+
+class ChannelSpatial(Head):
+    variant: str
+
+    trains_backbone: ClassVar[bool] = False
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (2, 4, 8, 16) if VARIANTS[self.variant].guide else ()
+
+    @property
+    def attends(self) -> bool:
+        return VARIANTS[self.variant].attention
+
+    @nn.compact
+    def __call__(
+        self, images: Maps, maps: list[Maps], *, train: bool
+    ) -> Float[Array, "batch feature"]:
+        x = images
+        for index, width in enumerate(WIDTHS):
+            name = f"stage{index + 1}"
+            stage = Stage(width, VARIANTS[self.variant], self.numerics, train, name=name)
+            x, gate = stage(x, maps[index] if maps else None)
+            if gate is not None and self.is_mutable_collection("attention"):
+                self.put_variable("attention", f"Stage {index + 1}", gate[..., 0])
+        return self.watch(EVIDENCE, x.astype(jnp.float32)).mean((1, 2))

@@ -1,0 +1,46 @@
+"""What lies between a backbone and the classifier."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from cdnet.models.layers import Maps, Numerics
+
+COARSEST = 0  # As a stride: whichever is the backbone's last.
+EVIDENCE = "Class evidence"  # The watched map that stands for the whole model.
+
+
+class Head(nn.Module):
+    """A subclass's own fields are its `model.*` settings."""
+
+    numerics: Numerics
+
+    trains_backbone: ClassVar[bool] = True
+    per_pixel: ClassVar[bool] = False  # Whether it gives features for each pixel, not each photo.
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Of the backbone's maps that it reads."""
+        return (COARSEST,)
+
+    @property
+    def reads_only_the_mean(self) -> bool:
+        return False
+
+    @property
+    def attends(self) -> bool:
+        """Whether it puts spatial gates in the "attention" collection."""
+        return False
+
+    def __call__(
+        self, images: Maps, maps: list[Maps], *, train: bool
+    ) -> Float[Array, "batch ... feature"]:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def watch(self, name: str, x: Maps) -> Maps:
+        """Offer a map for class activation mapping."""
+        if self.is_mutable_collection("watched"):
+            self.put_variable("watched", name, x)
+        return self.perturb(name, x)

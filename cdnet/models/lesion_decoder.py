@@ -1,0 +1,46 @@
+"""A light decoder, after U-Net, from a backbone's maps to features for each pixel."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cdnet.models.head import Head
+from cdnet.models.layers import BatchNorm, Conv, Maps
+
+WIDTHS = {8: 64, 4: 32, 2: 16}  # By stride.
+
+
+def double(x: Maps) -> Maps:
+    """Bilinear upsampling, with half-pixel centres."""
+    for axis in (1, 2):
+        rows = jnp.moveaxis(x, axis, 0)
+        before = jnp.moveaxis(jnp.concatenate([rows[:1], rows[:-1]]), 0, axis)
+        after = jnp.moveaxis(jnp.concatenate([rows[1:], rows[-1:]]), 0, axis)
+        pairs = jnp.stack([0.75 * x + 0.25 * before, 0.75 * x + 0.25 * after], axis + 1)
+        x = pairs.reshape(*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :])
+    return x
+
+
+class LesionDecoder(Head):
+    per_pixel: ClassVar[bool] = True
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (2, 4, 8, 16)
+
+    @nn.compact
+    def __call__(
+        self, images: Maps, maps: list[Maps], *, train: bool
+    ) -> Float[Array, "batch height width feature"]:
+        *skips, x = maps
+        for (stride, width), skip in zip(WIDTHS.items(), reversed(skips), strict=True):
+            x = double(Conv(width, 1, self.numerics, name=f"up{stride}")(x))
+            x += Conv(width, 1, self.numerics, name=f"skip{stride}")(skip)
+            x = nn.relu(BatchNorm(train, name=f"sum_norm{stride}")(x))
+            x = Conv(width, 3, self.numerics, name=f"conv{stride}")(x)
+            x = nn.relu(BatchNorm(train, name=f"conv_norm{stride}")(x))
+        # Each pixel's own colour places the edges.
+        colours = Conv(width, 1, self.numerics, bias=True, name="colour")(images)
+        return nn.relu(double(Conv(width, 1, self.numerics, name="up1")(x)) + colours)

@@ -1,0 +1,126 @@
+"""Validate, calibrate and score a classifier, with its grades."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cdnet.data import masks
+from cdnet.data.dataset import Dataset
+from cdnet.data.listing import NO_CLASS, Photo
+from cdnet.evaluation import agreement, confidence, metrics
+from cdnet.inference import answers, explain
+from cdnet.inference.forward import Reading
+from cdnet.model_folder import AttentionMask, Model
+from cdnet.training.history import Row
+from cdnet.workflows.scoring import Read, Scored
+
+EXPLAINED = 6
+
+
+def targets(data: Dataset) -> np.ndarray:
+    """The training photos' classes; beside them, if they are learnt apart, their grades or -1."""
+    if not data.grades.outputs:
+        return data.labels("train")
+    number = {name: index for index, name in enumerate(data.grades.names)}
+    grades = [number.get(photo.severity, -1) for photo in data.split("train")]
+    return np.stack([data.labels("train"), grades], -1).astype(np.int32)
+
+
+def validate(data: Dataset, read: Read) -> Row:
+    logits = np.stack([reading.logits for reading in read(data.split("val"))])
+    known = (labels := data.labels("val")) >= 0
+    return {
+        "loss": -float(special.log_softmax(logits, axis=-1)[known, labels[known]].mean()),
+        "accuracy": float((logits.argmax(-1) == labels).mean()),
+    }
+
+
+def calibrate(model: Model, data: Dataset, read: Read) -> Model:
+    if not (photos := data.split("val")):
+        return model
+    logits = np.stack([reading.logits for reading in read(photos)])
+    known = (labels := data.labels("val")) >= 0
+    temperature = confidence.temperature(logits[known], labels[known])
+    model = dataclasses.replace(model, temperature=temperature)
+    return with_attention_mask(model, data, photos, read)
+
+
+def with_attention_mask(model: Model, data: Dataset, photos: Sequence[Photo], read: Read) -> Model:
+    """With the map and the threshold that have the best Dice on these photos' masks."""
+    photos = [photo for photo in photos if photo.mask]
+    counts: dict[str, Any] = collections.defaultdict(int)
+    for photo, reading in zip(photos, read(photos), strict=True):
+        if not reading.attention:
+            break
+        drawn = data.mask(photo) == masks.LESION
+        for name, levels in answers.attention_maps(reading).items():
+            levels = answers.resized(levels, drawn.shape)
+            counts[name] += agreement.overlap_by_threshold(levels, drawn)
+    if not counts:
+        return model
+    source = max(counts, key=lambda name: agreement.dice(counts[name]).max())
+    threshold = int(agreement.dice(counts[source]).argmax()) / agreement.LEVELS
+    return dataclasses.replace(model, attention_mask=AttentionMask(source, threshold))
+
+
+def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
+    photos, rows, pictures, overlaps = data.split(split), [], [], []
+    shown = np.linspace(0, len(photos) - 1, EXPLAINED).astype(int)
+    for index, (photo, reading) in enumerate(zip(photos, read(photos), strict=True)):
+        row = vars(answers.diagnose(model, photo.name, reading)) | vars(photo)
+        row["grade"] = row["grade"] or _grade_from_classes(model, reading)
+        rows.append(row)
+        if index in shown and reading.evidence:
+            made = explain.pictures(model, reading, data.small(photo))
+            pictures.append((row, made.get("panels") or made["heat"]))
+        if photo.mask and model.attention_mask:
+            drawn = data.mask(photo) == masks.LESION
+            found = answers.lesions_by_attention(model.attention_mask, reading, drawn.shape)
+            overlaps.append(agreement.overlap(found, drawn))
+
+    figures: dict[str, Any] = {"count": len(rows)}
+    if labelled := [row for row in rows if row["label"] != NO_CLASS]:
+        figures |= _class_figures(model, labelled, data.seen_before(split))
+    if graded := [row for row in rows if row["severity"] and row["grade"]]:
+        figures["grades"] = agreement.grade_figures(
+            [row["label"].removesuffix(f", {row['severity']}") for row in graded],
+            [row["severity"] for row in graded],
+            [row["grade"] for row in graded],
+            model.grades.names if model.grades.ordered else [],
+        )
+    if model.attention_mask and overlaps:
+        scores = agreement.mask_figures(np.array(overlaps))
+        figures["attention_masks"] = scores | model.attention_mask._asdict()
+    columns = ["image", "label", "prediction", "confidence", *["severity", "grade"] * bool(graded)]
+    return Scored(figures, columns, rows, pictures)
+
+
+def _grade_from_classes(model: Model, reading: Reading) -> str | None:
+    """Where classes carry the grades: the one whose classes are together the most likely."""
+    grades = np.array([model.grades.of_class.get(name, "") for name in model.classes])
+    chances = answers.softmax(reading.logits.astype(float))
+    return max(model.grades.names, key=lambda name: chances[grades == name].sum(), default=None)
+
+
+def _class_figures(model: Model, rows: list[dict[str, Any]], copied: set[str]) -> dict[str, Any]:
+    def summary(rows: list[dict[str, Any]]) -> dict[str, Any]:
+        return metrics.summary([row["label"] for row in rows], [row["prediction"] for row in rows])
+
+    sure = np.array([row["confidence"] for row in rows])
+    right = np.array([row["label"] == row["prediction"] for row in rows])
+    accepted = right[[row["status"] == "ok" for row in rows]]
+    figures = summary(rows) | {
+        "classes_not_in_training": sorted({row["label"] for row in rows} - set(model.classes)),
+        "calibrated": model.temperature is not None,
+        "calibration_error": confidence.calibration_error(sure, right),
+        "accuracy_by_coverage": confidence.accuracy_by_coverage(sure, right),
+        "accuracy_when_ok": accepted.mean() if len(accepted) else None,
+    }
+    if copied:
+        unseen = [row for row in rows if row["image"] not in copied]
+        figures["without_training_copies"] = summary(unseen) if unseen else {"count": 0}
+    return figures

@@ -1,0 +1,88 @@
+"""Validate and score a lesion model."""
+
+import heapq
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
+from cdnet.data.masks import BACKGROUND, LESION
+from cdnet.data.packs import Column
+from cdnet.evaluation import agreement
+from cdnet.inference import answers, explain
+from cdnet.model_folder import Model
+from cdnet.training.history import Row
+from cdnet.workflows.scoring import Read, Scored
+
+EXPLAINED = 8
+COLUMNS = ["image", "severity_percent", "grade", "status", "mask_percent", "mask_grade", "dice"]
+
+
+def targets(data: Dataset) -> Column:
+    return _masks(data, data.split("train"))
+
+
+def validate(data: Dataset, read: Read) -> Row:
+    """At the network's own scale. The loss, as in training, is cross-entropy plus 1 - Dice."""
+    photos, counts, entropies = data.split("val"), np.zeros(3, int), []
+    for photo, reading in zip(photos, read(photos), strict=True):
+        (shares,) = _masks(data, [photo])[np.arange(1)]
+        height, width = shares[:, 0].any(-1).sum(), shares[0].any(-1).sum()
+        shares, logits = shares[:height, :width], reading.logits[:height, :width]
+        counts += agreement.overlap(logits.argmax(-1) == LESION, shares.argmax(-1) == LESION)
+        scores = special.log_softmax(logits[::4, ::4], axis=-1)
+        entropies.append(-(shares[::4, ::4] / 255 * scores).sum(-1).mean())
+    dice = float(agreement.dice(counts))
+    return {"loss": float(np.mean(entropies)) + 1 - dice, "dice": dice}
+
+
+def calibrate(model: Model, data: Dataset, read: Read) -> Model:
+    """It reports no confidence, and each pixel takes its most likely class: nothing to choose."""
+    return model
+
+
+def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
+    """At the masks' own resolution."""
+    photos, rows, lesions, leaves = data.split(split), [], [], []
+    worst: list[tuple[int, int, Any]] = []
+    for index, (photo, reading) in enumerate(zip(photos, read(photos), strict=True)):
+        drawn = data.mask(photo)
+        found = answers.segment(reading, drawn.shape, data.cache.shapes[photo.name])
+        lesions.append(agreement.overlap(found == LESION, drawn == LESION))
+        leaves.append(agreement.overlap(found != BACKGROUND, drawn != BACKGROUND))
+        row = vars(answers.measure(model, photo.name, reading, data.cache.shapes[photo.name]))
+        row = row | {"dice": round(float(agreement.dice(lesions[-1])), 4)}
+        if leaves[-1][2]:
+            percent = round(100 * float(lesions[-1][2] / leaves[-1][2]), 2)
+            row |= {"mask_percent": percent, "mask_grade": answers.grade_of(model, percent)}
+        rows.append(row)
+        wrong = int(lesions[-1] @ (-2, 1, 1)) * 10**6 // drawn.size
+        if len(worst) < EXPLAINED or wrong > worst[0][0]:
+            pair = [explain.overlay(data.small(photo).pixels, mask) for mask in (drawn, found)]
+            picture = explain.side_by_side(dict(zip(("Mask", "Model"), pair, strict=True)))
+            worst = heapq.nlargest(EXPLAINED, [*worst, (wrong, index, picture)])[::-1]
+
+    # A leaf that the model misses counts as 0%.
+    measured = [row for row in rows if "mask_percent" in row]
+    true = np.array([row["mask_percent"] for row in measured]) / 100
+    given = np.array([row["severity_percent"] or 0 for row in measured]) / 100
+    same_grade = [row["grade"] == row["mask_grade"] for row in measured]
+    figures = agreement.mask_figures(np.array(lesions)) | {
+        "leaf_iou": agreement.mask_figures(np.array(leaves))["iou"],
+        "severity_ccc": agreement.concordance(true, given),
+        "severity_mae": np.abs(true - given).mean() if measured else None,
+        "grade_accuracy": np.mean(same_grade) if measured else None,
+    }
+    if copied := data.seen_before(split):
+        unseen = np.array(lesions)[[photo.name not in copied for photo in photos]]
+        figures["without_training_copies"] = (
+            agreement.mask_figures(unseen) if len(unseen) else {"count": 0}
+        )
+    return Scored(figures, COLUMNS, rows, [(rows[i], picture) for _, i, picture in worst[::-1]])
+
+
+def _masks(data: Dataset, photos: list[Photo]) -> Column:
+    assert data.mask_cache
+    return Column(data.mask_cache, [photo.mask for photo in photos])
