@@ -106,6 +106,31 @@ def job_case(settings):
     return {"first_step_at": times[0], "steady_rate": rates[-1], "accuracy": accuracy}
 
 
+def save_case(settings):
+    import numpy as np
+
+    from cdnet import model_folder, paths
+
+    folder = paths.as_path(settings.pop("folder"))
+    config, _ = start(settings)
+    (network, _), size = build(config), config.data.image_size
+    classes, variables = list(map(str, range(CLASSES))), network.new_variables(0)
+    width = network.apply(variables, np.zeros((1, 32, 32, 3)), train=False).maps[-1].shape[-1]
+    familiar = model_folder.Familiar(np.ones((1000, width), np.float32), 0.5)
+    model = model_folder.Model(network.architecture, classes, size, variables, familiar=familiar)
+    model_folder.save(model, folder / "model")
+    return {}
+
+
+def predict_case(settings):
+    from cdnet.main import main
+
+    folder = settings["folder"]
+    if code := main(["predict", folder, settings["data.path"], f"--out={folder}/ours.csv"]):
+        sys.exit(code)
+    return {}
+
+
 def limit_case(settings):
     """The device's matrix rate, and a photo's operations in the plain form of the network."""
     import jax
@@ -143,4 +168,5 @@ def device_peak_bytes():
 
 if __name__ == "__main__":
     cases = {"step": step_case, "score": score_case, "input": input_case, "job": job_case}
-    answer(cases | {"limit": limit_case}, device_peak_bytes)
+    cases |= {"save": save_case, "predict": predict_case, "limit": limit_case}
+    answer(cases, device_peak_bytes)

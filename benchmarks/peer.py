@@ -1,8 +1,9 @@
-"""The PyTorch side of each case: a timm backbone, and the MFA head as the paper gives it.
+"""The PyTorch side of each case: a timm backbone, and each network as its paper gives it.
 
 Runs in an environment that has torch and timm, and needs nothing from cdnet.
 """
 
+import csv
 import time
 
 import timm.data
@@ -20,6 +21,7 @@ TIMM_NAMES = {
     "densenet121": "densenet121.ra_in1k",
     "resnet50": "resnet50.a1_in1k",
     "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "vgg16": "vgg16.tv_in1k",
 }
 torch.backends.cudnn.benchmark = True
 
@@ -52,9 +54,59 @@ class MFA(nn.Module):
         return self.classifier(self.lstm(blocks)[0].flatten(1))
 
 
+class Stage(nn.Module):
+    def __init__(self, inputs, width, guide):
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(inputs, width, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.MaxPool2d(2),
+            nn.BatchNorm2d(width),
+            nn.Dropout(0.25),
+        )
+        self.refine = nn.Sequential(
+            nn.Linear(width, width // 8), nn.ReLU(), nn.Linear(width // 8, width)
+        )
+        self.log_sharpness = nn.Parameter(torch.zeros(1))
+        self.guide = nn.Sequential(
+            nn.Conv2d(guide, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 2, 1)
+        )
+        self.gate = nn.Conv2d(2, 1, 7, padding=3)
+
+    def forward(self, x, guide):
+        x = self.body(x)
+        pixels = x.flatten(2).mT
+        shares = (pixels.mT @ pixels * self.log_sharpness.exp() / pixels.shape[1]).softmax(-1)
+        focused = (pixels @ shares.mT + pixels) * self.refine(pixels.amax(1, True)).sigmoid()
+        x = focused.mT.reshape(x.shape)
+        summary = torch.cat([x.mean(1, True), x.amax(1, True)], 1)
+        return x * self.gate(summary * self.guide(guide)).sigmoid()
+
+
+class ChannelSpatial(nn.Module):
+    """Its VGG16 is frozen, and stops at the fourth pooling."""
+
+    def __init__(self, vgg, classes):
+        super().__init__()
+        layers = vgg.features.requires_grad_(False)
+        self.guides = nn.ModuleList([layers[:5], layers[5:10], layers[10:17], layers[17:24]])
+        widths = [(3, 32, 64), (32, 64, 128), (64, 64, 256), (64, 128, 512)]
+        self.stages = nn.ModuleList(Stage(*each) for each in widths)
+        self.classifier = nn.Linear(128, classes)
+
+    def forward(self, images):
+        x = guide = images
+        for stage, block in zip(self.stages, self.guides, strict=True):
+            guide = block(guide)
+            x = stage(x, guide)
+        return self.classifier(x.mean((2, 3)))
+
+
 def build(settings, classes):
     name, pretrained = TIMM_NAMES[settings["model.backbone"]], settings["model.pretrained"]
-    if settings["model.ssr"]:
+    if settings["model.head"] == "channel_spatial":
+        model = ChannelSpatial(timm.create_model(name, pretrained), classes)
+    elif settings["model.ssr"]:
         model = MFA(timm.create_model(name, pretrained, num_classes=0), classes)
     else:
         model = timm.create_model(name, pretrained, num_classes=classes)
@@ -77,6 +129,9 @@ def make_step(model, settings, steps):
     if settings["train.optimizer"] == "sgd":
         momentum = settings["train.momentum"]
         optimizer = torch.optim.SGD(model.parameters(), rate, momentum, fused=True)
+    elif settings["train.optimizer"] == "rmsprop":
+        decay, momentum = settings["train.weight_decay"], settings["train.momentum"]
+        optimizer = torch.optim.RMSprop(model.parameters(), rate, 0.9, 1e-7, decay, momentum)
     else:
         groups = timm.optim.param_groups_weight_decay(model, settings["train.weight_decay"])
         optimizer = torch.optim.AdamW(groups, rate, fused=True)
@@ -174,6 +229,24 @@ def job_case(settings):
     return {"first_step_at": first_step_at, "steady_rate": rates[-1], "accuracy": accuracy}
 
 
+def save_case(settings):
+    torch.save(build(settings, 59).state_dict(), settings["folder"] + "/peer.pt")
+    return {}
+
+
+@torch.inference_mode()
+def predict_case(settings):
+    model, loader = build(settings, 59).eval(), make_loader(settings, "")
+    model.load_state_dict(torch.load(settings["folder"] + "/peer.pt"))
+    best = [forward(model, pixels).float().softmax(-1).max(-1) for pixels, _ in loader]
+    confidences, classes = (torch.cat(parts).tolist() for parts in zip(*best, strict=True))
+    with open(settings["folder"] + "/peer.csv", "w") as file:
+        names = [name for name, _ in loader.dataset.samples]
+        csv.writer(file).writerows(zip(names, classes, confidences, strict=True))
+    return {}
+
+
 if __name__ == "__main__":
     cases = {"step": step_case, "score": score_case, "input": input_case, "job": job_case}
+    cases |= {"save": save_case, "predict": predict_case}
     answer(cases, lambda: torch.cuda.max_memory_allocated() if GPU else None)

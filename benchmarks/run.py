@@ -21,9 +21,9 @@ ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=100000000000"
     ":glibc.malloc.mxfast=0"
 }
+PLAIN = dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), False)
 # The plain DenseNet121, fine-tuned as a timm user would.
-FINE_TUNE = {
-    **dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), False),
+FINE_TUNE = PLAIN | {
     "model.pretrained": True,
     "augment.crop": 0.35,
     "augment.zoom": 0,
@@ -40,8 +40,13 @@ FINE_TUNE = {
 
 
 class Bench:
-    def __init__(self, arguments, folder):
+    def __init__(self, arguments, folder, case):
         self.arguments, self.folder = arguments, Path(folder)
+        self.config, self.base = "pdr2018", {"model.backbone": arguments.backbone}
+        self.base |= PLAIN if arguments.plain else {}
+        self.title = arguments.backbone + " with the head" * (not arguments.plain)
+        if case == "step-attention":
+            self.config, self.base, self.title = "plantvillage", {}, "channel–spatial network"
         self.limit = self.measure("cdnet", "limit")
         self.accelerator = self.limit["accelerator"]
         sides = ["cdnet", "peer"] + ["peer, same allocator"] * (not self.accelerator)
@@ -51,8 +56,9 @@ class Bench:
 
     def measure(self, side, case, settings=None, cache="cache"):
         """One side's answer, from a process of its own."""
-        base = {"model.pretrained": False, "model.backbone": self.arguments.backbone}
-        recipe = config.flatten(config.load("pdr2018", base | {"data.name": ""} | (settings or {})))
+        base = self.base | {"model.pretrained": False, "data.name": ""}
+        recipe = config.flatten(config.load(self.config, base | (settings or {})))
+        recipe |= {"folder": str(self.folder)} if case in ("save", "predict") else {}
         python, script = (
             (sys.executable, "ours.py")
             if side == "cdnet"
@@ -86,12 +92,9 @@ class Bench:
     def photo_folder(self, large):
         count = self.arguments.photos or (2048 if self.accelerator else 128)
         count = min(count, 512) if large else count
-        folder = photos.write(
-            self.folder / "photos", count, photos.LARGE if large else photos.SMALL
-        )
-        print(
-            f"{count} + {count // 4} synthetic JPEGs of", *(photos.LARGE if large else photos.SMALL)
-        )
+        size = photos.LARGE if large else photos.SMALL
+        folder = photos.write(self.folder / "photos", count, size, tests=count // 4)
+        print(f"{count} + {count // 4} synthetic JPEGs of", *size)
         return {"data.path": str(folder)}
 
 
@@ -114,7 +117,7 @@ def fixed_batch(bench, case, passes):
             result |= {"rate": batch / result["step_seconds"], "batch": batch}
             best[side] = max(result, best.get(side, result), key=lambda each: each["rate"])
         show(
-            f"{case}, {bench.arguments.backbone} with the head, batch {batch}",
+            f"{case}, {bench.title}, batch {batch}",
             results,
             "rate",
             "photos/s",
@@ -122,8 +125,9 @@ def fixed_batch(bench, case, passes):
     if len(bench.arguments.batches) > 1:
         chosen = ", ".join(str(result["batch"]) for result in best.values())
         show(f"At each side's best batch ({chosen})", best, "rate", "photos/s")
-    limit = bench.limit["operations_per_second"] / (passes * bench.limit["forward_operations"])
-    print(f"  {'arithmetic limit':21} {limit:9.1f} photos/s")
+    if passes:
+        limit = bench.limit["operations_per_second"] / (passes * bench.limit["forward_operations"])
+        print(f"  {'arithmetic limit':21} {limit:9.1f} photos/s")
 
 
 def job(bench, large):
@@ -149,6 +153,20 @@ def input_alone(bench, large):
     show("Reading, decoding and augmenting for 5 epochs, cold", results, "seconds", "s")
 
 
+def predict(bench, count, size):
+    """As whole processes, each with a model that it has run before."""
+    folder = photos.write(bench.folder / "photos", count, size, tests=0) / "train"
+    settings = {"data.path": str(folder), "train.batch_size": bench.arguments.batches[0]}
+    few = photos.write(bench.folder / "few", min(count, 64), photos.SMALL, tests=0) / "train"
+    for side in bench.sides[:2]:
+        bench.measure(side, "save", settings)
+    for number in range(bench.arguments.rounds):
+        for side in bench.sides[:2]:
+            bench.measure(side, "predict", settings | {"data.path": str(few)}, f"cache{number}")
+    title = f"Predict, {bench.title}, {count} synthetic JPEGs of {size[0]}×{size[1]}"
+    show(title, bench.in_turn("predict", settings), "wall", "s")
+
+
 def accuracy(bench):
     if not bench.arguments.data:
         sys.exit("This case needs --data, and the ImageNet weights.")
@@ -162,11 +180,15 @@ def accuracy(bench):
 
 CASES = {
     "step": lambda bench: fixed_batch(bench, "step", passes=3),
+    "step-attention": lambda bench: fixed_batch(bench, "step", passes=None),
     "score": lambda bench: fixed_batch(bench, "score", passes=1),
     "job": lambda bench: job(bench, large=False),
     "job-large": lambda bench: job(bench, large=True),
     "input": lambda bench: input_alone(bench, large=False),
     "input-large": lambda bench: input_alone(bench, large=True),
+    "predict": lambda bench: predict(bench, 1000, photos.SMALL),
+    "predict-large": lambda bench: predict(bench, 200, photos.LARGE),
+    "predict-one": lambda bench: predict(bench, 1, photos.LARGE),
     "accuracy": accuracy,
 }
 
@@ -176,6 +198,7 @@ def main():
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--torch-python", default=sys.executable, help="has torch and timm")
     parser.add_argument("--backbone", choices=BACKBONES, default=BACKBONES[0])
+    parser.add_argument("--plain", action="store_true", help="without the MFA head")
     parser.add_argument("--batches", type=int, nargs="+", default=[32], help="jobs take the first")
     parser.add_argument("--rounds", type=int, default=1, help="turns for each side")
     parser.add_argument("--photos", type=int, help="to train on (128 on a CPU, else 2,048)")
@@ -185,7 +208,7 @@ def main():
     arguments = parser.parse_args()
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as folder:
-            CASES[case](Bench(arguments, folder))
+            CASES[case](Bench(arguments, folder, case))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,14 @@ class UserError(Exception):
     """Something the user can mend. The message names the cause and the mend."""
 
 
+class MissingExtra(UserError):
+    def __init__(self, extra: str, cause: ImportError):
+        super().__init__(
+            f"This needs packages that are not installed ({cause}). In cdnet's folder, run: "
+            f'pip install ".[{extra}]"'
+        )
+
+
 class Stopped(Exception):
     """A signal asked the run to stop, and it did so in good order."""
 

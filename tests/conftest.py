@@ -1,11 +1,15 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from cdnet import paths
 from cdnet.data import synthetic
+from cdnet.main import main
+from tests.helpers import LESIONS, train_words, write_masked
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -25,6 +29,37 @@ def leaves(tmp_path_factory):
     synthetic.write(paths.as_path(folder), per_class=21, size=48)
     next(iter(sorted(folder.glob("*/*.png")))).unlink()
     return folder
+
+
+@pytest.fixture(scope="session")
+def classifier(leaves, tmp_path_factory):
+    """A finished run of the MFA network on `leaves`."""
+    run = tmp_path_factory.mktemp("classifier")
+    head = dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), True)
+    assert main(train_words(leaves, run, head | {"train.epochs": 6})) == 0
+    return run
+
+
+@pytest.fixture(scope="session")
+def masked(tmp_path_factory):
+    return write_masked(tmp_path_factory.mktemp("masked"), {"train": 64, "val": 12})
+
+
+@pytest.fixture(scope="session")
+def measurer(masked, tmp_path_factory):
+    """A finished run of the lesion model on `masked`."""
+    run = tmp_path_factory.mktemp("measurer")
+    assert main(train_words(masked, run, LESIONS, "lesions")) == 0
+    return run
+
+
+@pytest.fixture
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture(scope="session")

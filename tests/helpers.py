@@ -32,6 +32,14 @@ SMALL = {
 }
 
 
+LESIONS = {
+    "data.image_size": 64,
+    "model.backbone": "small_cnn",
+    "model.pretrained": False,
+    "train.epochs": 40,
+    "train.learning_rate": 0.01,
+}
+MASK_COLOURS = np.array([(0, 0, 0), (0, 176, 0), (255, 0, 0)], np.uint8)
 PLAIN = {"p_fsa": False, "b_fsa": False, "ssr": False}
 
 
@@ -40,10 +48,10 @@ def make_network(classes, numerics=None, grades=0, **model):
     return Network(Architecture.of(settings.model, classes, grades), numerics or Numerics())
 
 
-def train_words(data, workdir, settings=None):
-    settings = SMALL | {"data.path": data} | (settings or {})
+def train_words(data, workdir, settings=None, base="quickstart"):
+    settings = (SMALL if base == "quickstart" else {}) | {"data.path": data} | (settings or {})
     overrides = [f"--config.{key}={value}" for key, value in settings.items()]
-    return ["--config=quickstart", f"--workdir={workdir}", *overrides]
+    return [f"--config={base}", f"--workdir={workdir}", *overrides]
 
 
 def leaf(seed, size=96, disease="rust"):
@@ -60,6 +68,20 @@ def write_photos(folder, names):
     for seed, name in enumerate(names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(encoded(leaf(seed, 40)))
+    return folder
+
+
+def write_masked(folder, counts, by_class=False):
+    """Synthetic leaves, 96 wide and 72 high, beside their masks."""
+    rng = np.random.default_rng(0)
+    for split, count in counts.items():
+        for number in range(count):
+            disease = ("blight", "mildew", "healthy", "blight")[number % 4]
+            pixels, mask = (each[12:84] for each in synthetic.draw(disease, rng))
+            for kind, content in (("images", pixels), ("masks", MASK_COLOURS[mask])):
+                file = folder / split / kind / (disease * by_class) / f"{number}.png"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(content).save(file)
     return folder
 
 

@@ -70,8 +70,7 @@ class Predictor:
         """As `predict`, holding only a few batches at a time."""
         if top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
-        many = photos.ndim == 4 if isinstance(photos, np.ndarray) else not isinstance(photos, Photo)
-        waiting: Iterator[Any] = iter(photos if many else [photos])  # type: ignore[arg-type]
+        waiting = _each(photos)
         size = CPU_BATCH if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
         first = list(itertools.islice(waiting, size))
         size = size if len(first) == size else 1  # A few photos do not pay for a whole batch.
@@ -121,6 +120,13 @@ class Predictor:
         with _opened(photo) as source:
             shown = decode.decode(source, side, keep_aspect=True)
         return dataclasses.replace(answer, pictures=explain.pictures(self.model, reading, shown))
+
+
+def _each(photos: Any) -> Iterator[Photo]:
+    if isinstance(photos, np.ndarray):
+        return iter(photos if photos.ndim == 4 else [photos])
+    is_one = isinstance(photos, str | os.PathLike | UPath | bytes | Image.Image)
+    return iter([photos] if is_one else photos)
 
 
 def _opened(photo: Photo) -> contextlib.AbstractContextManager[IO[bytes] | Image.Image]:

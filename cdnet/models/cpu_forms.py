@@ -16,6 +16,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from cdnet.models import winograd
+
 Maps = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "window window input output"]
 
@@ -105,7 +107,11 @@ def _banded(x: Maps, kernel: Kernel) -> Maps:
 def _unstrided(x: Maps, kernel: Kernel) -> Maps:
     window, _, inputs, outputs = kernel.shape
     if inputs <= outputs:
-        return plain_convolution(x, kernel, 1)
+        return (
+            winograd.convolution(x, kernel)
+            if winograd.pays(x, kernel)
+            else plain_convolution(x, kernel, 1)
+        )
     # A narrowing kernel: one product for all the window's cells, then shifted sums of its columns.
     # Shifts run along the flattened pixels, and a mask drops what wraps around an edge; padding
     # the product in two dimensions would cost more than the sums themselves.

@@ -108,4 +108,4 @@ def max_pool(x: Maps, numerics: Numerics) -> Maps:
     """The stems' 3×3 max-pool at stride 2."""
     if numerics.cpu_forms:
         return cpu_forms.max_pool(x)
-    return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+    return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=[(1, 1), (1, 1)])

@@ -44,6 +44,7 @@ def assert_same_function(fast, plain, *arguments):
         (5, (3, 3, 1, 5), 2),
         (3, (3, 3, 3, 8), 1),
         (2, (7, 7, 2, 1), 1),
+        (128, (3, 3, 128, 130), 1),
     ],
 )
 def test_convolutions(channels, kernel, stride, grid):

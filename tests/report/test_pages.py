@@ -3,14 +3,12 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from cdnet.data import sources
 from cdnet.main import main
 from tests.helpers import read_csv, read_metrics, train_words
 
 NAMES = ["<b>x</b>", "=1+1", '"><script>document.title="ran"</script>', "$锈病^$"]
-FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
@@ -29,27 +27,20 @@ def manifest(leaves, tmp_path_factory):
 
 
 @pytest.fixture
-def visit():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=FLAGS
-        ).new_page()
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
+def visit(browser):
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
 
-        def go(file):
-            page.goto(file.as_uri())
-            assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
-            assert page.locator("script, i, u, td b, b b").count() == 0
-            assert page.evaluate(
-                "document.images.length && [...document.images].every(i => i.naturalWidth)"
-            )
-            assert "<u>gone.png" in page.inner_text("body")
-            return page
+    def go(file):
+        page.goto(file.as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
+        assert page.locator("script, i, u, td b, b b").count() == 0
+        assert page.evaluate(
+            "document.images.length && [...document.images].every(i => i.naturalWidth)"
+        )
+        return page
 
-        yield go
+    return go
 
 
 def test_the_report_and_its_tables(manifest, tmp_path, visit):
@@ -60,9 +51,11 @@ def test_the_report_and_its_tables(manifest, tmp_path, visit):
     assert {p.label for p in sources.read(str(tmp_path / "predictions.csv")).photos} == set(NAMES)
 
     page = visit(tmp_path / "report.html")
+    assert "<u>gone.png" in page.inner_text("body")
     assert page.locator("#classes td:first-child").all_inner_texts() == sorted(NAMES)
     assert f"{test['accuracy']:.1%}" in page.inner_text(".tiles")
     assert page.locator(".curves svg").count() == 4
+    assert page.locator("#explained img").count() == 6
     counts = page.locator("#confusion rect + text").all_text_contents()
     assert list(map(int, counts)) == [n for row in test["confusion_matrix"] for n in row if n]
 
@@ -70,4 +63,11 @@ def test_the_report_and_its_tables(manifest, tmp_path, visit):
 def test_the_audit_page(manifest, tmp_path, visit):
     assert main(["audit", str(manifest), f"--out={tmp_path}"]) == 0
     page = visit(tmp_path / "audit.html")
+    assert "<u>gone.png" in page.inner_text("body")
     assert sorted(page.locator(".group b").all_inner_texts()) == sorted([NAMES[0], NAMES[3]])
+
+
+def test_the_lesion_report(measurer, visit):
+    page = visit(measurer / "report.html")
+    assert f"{read_metrics(measurer)['test']['dice']:.3f}" in page.inner_text(".tiles")
+    assert page.locator("#scatter svg").count() == 1

@@ -6,7 +6,7 @@ import zlib
 from typing import IO, Any
 
 from cdnet.data.listing import SPLIT_NAMES, Listing, Photo
-from cdnet.errors import UserError
+from cdnet.errors import MissingExtra, UserError
 
 
 class Records:
@@ -56,10 +56,8 @@ def _open(name: str) -> tuple[Any, str, str]:
             raise ValueError("it does not hold one image and one class label an example")
         builder.download_and_prepare()
     except ImportError as error:
-        extra = "tfds" if error.name == "tensorflow_datasets" else "tensorflow"
-        raise UserError(
-            f"tfds:{name} needs a package that is not installed ({error}). "
-            f'In cdnet\'s folder, run: pip install ".[{extra}]"'
+        raise MissingExtra(
+            "tfds" if error.name == "tensorflow_datasets" else "tensorflow", error
         ) from error
     except Exception as error:  # Builders run their own code, and download from anywhere.
         first, *rest = str(error).strip().splitlines() or [repr(error)]

@@ -1,0 +1,23 @@
+"""`cdnet export`"""
+
+import argparse
+
+from cdnet import model_folder, paths
+from cdnet.console import log
+from cdnet.errors import MissingExtra
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model, folder = model_folder.load(paths.as_path(arguments.model)), paths.as_path(arguments.out)
+    try:
+        from cdnet.inference import export
+    except ImportError as error:
+        raise MissingExtra("onnx", error) from error
+
+    for caution in model.cautions():
+        log.warning("%s", caution)
+    graph = export.convert(model)
+    difference = export.check(model, graph)
+    paths.write_whole(folder / "model.onnx", graph)
+    paths.write_json(folder / "model.onnx.json", model_folder.describe(model))
+    print(f"{folder / 'model.onnx'}: onnxruntime agrees with JAX to {difference:.0e}")

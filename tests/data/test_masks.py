@@ -1,0 +1,104 @@
+import io
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from cdnet import config
+from cdnet.data import dataset, grades, masks, sources
+from cdnet.data.augment import Augmentation
+from cdnet.data.listing import Photo
+from cdnet.errors import UserError
+from tests.helpers import MASK_COLOURS, encoded, write_masked
+
+MASK = np.random.default_rng(0).integers(0, 3, (9, 12), np.uint8)
+
+
+def with_palette(order):
+    image = Image.fromarray(np.argsort(order).astype(np.uint8)[MASK])
+    image.putpalette(MASK_COLOURS[order].tobytes())
+    return image
+
+
+@pytest.mark.parametrize(
+    "image, colours",
+    [
+        (Image.fromarray(MASK_COLOURS[MASK]), ()),
+        (with_palette([2, 0, 1]), ()),
+        (Image.fromarray(MASK), ()),
+        (Image.fromarray(np.uint8([0, 128, 255])[MASK]), ()),
+        (Image.fromarray(np.uint8([(9, 9, 9, 0), (0, 255, 0, 255), (255, 0, 0, 255)])[MASK]), ()),
+        (Image.fromarray(np.uint8([255, 0, 7])[MASK]), ("white", "black", "#070707")),
+    ],
+    ids=["colour", "palette", "indices", "grey", "transparent", "own colours"],
+)
+def test_masks_as_people_save_them(image, colours):
+    np.testing.assert_array_equal(masks.read(io.BytesIO(encoded(image)), colours), MASK)
+
+
+def prepare(folder):
+    return dataset.prepare(
+        config.resolve({"data.path": str(folder), "data.image_size": 32}).data, True
+    )
+
+
+@pytest.mark.parametrize(
+    "pixels, message",
+    [
+        (np.full((72, 96, 3), (1, 2, 250), np.uint8), "3.png: unknown colours '#0102fa'"),
+        (np.zeros((96, 72, 3), np.uint8), "96×72 when upright, and its mask is 72×96"),
+    ],
+)
+def test_a_bad_mask_is_named(masked, tmp_path, pixels, message):
+    folder = shutil.copytree(masked, tmp_path / "data")
+    Image.fromarray(pixels).save(folder / "val" / "masks" / "3.png")
+    with pytest.raises(UserError, match=message):
+        prepare(folder)
+
+
+def test_masks_of_lesions_alone_are_refused(tmp_path):
+    for file in write_masked(tmp_path, {"train": 8}).glob("*/masks/*"):
+        Image.open(file).getchannel("R").save(file)
+    with pytest.raises(UserError, match="No mask has a pixel of leaf"):
+        prepare(tmp_path)
+
+
+def test_photos_and_masks_pair_by_name_within_a_split(tmp_path):
+    write_masked(tmp_path, {"train": 2, "val": 1}, by_class=True)
+    (tmp_path / "val/masks/blight/0.png").rename(tmp_path / "val/masks/blight/0_mask.png")
+    assert [(p.split, p.label, p.mask) for p in sources.read(str(tmp_path)).photos] == [
+        ("train", "blight", "train/masks/blight/0.png"),
+        ("train", "mildew", "train/masks/mildew/1.png"),
+        ("val", "blight", "val/masks/blight/0_mask.png"),
+    ]
+
+
+def test_photos_keep_their_aspect_and_masks_get_their_augmentation(tmp_path):
+    write_masked(tmp_path, {"train": 12})
+    for file in tmp_path.glob("*/images/*"):  # Each photo is its mask, so the two must stay alike.
+        shutil.copy(file.parents[1] / "masks" / file.name, file)
+    data = prepare(tmp_path)
+    pixels = data.cache.read([photo.name for photo in data.photos])
+    shares = data.mask_cache.read([photo.mask for photo in data.photos])
+    assert shares[:, :24].any(-1).all() and not shares[:, 24:].any()
+    pixels, shares = Augmentation(0.7, 0.2, 180, True).windows(
+        pixels, shares, 16, jax.random.key(0)
+    )
+    assert pixels.shape == (12, 16, 16, 3) and pixels.std() > 20
+    np.testing.assert_allclose(shares @ MASK_COLOURS, pixels, atol=2)
+
+
+@pytest.mark.parametrize(
+    "given, order, wanted",
+    [
+        (["10", "2", "0"], (), ["0", "2", "10"]),
+        (["Severe", "mild", "HEALTHY", "n/a"], (), ["healthy", "mild", "severe"]),
+        (["a", "b"], ("B", "A"), ["b", "a"]),
+        ([str(number / 7) for number in range(30)], (), []),
+    ],
+)
+def test_grades_are_put_in_order(given, order, wanted):
+    photos = [Photo("", "rust", "train", severity=grades.plain(grade)) for grade in given]
+    assert grades.find(photos, order).names == wanted

@@ -1,0 +1,94 @@
+import json
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import cdnet
+from cdnet import model_folder, paths
+from cdnet.data import augment, decode
+from cdnet.main import main
+from cdnet.model_folder import Model
+from cdnet.models.backbones import BACKBONES
+from cdnet.models.channel_spatial import VARIANTS
+from tests.helpers import PLAIN, leaf, make_network
+
+export = pytest.importorskip("cdnet.inference.export", exc_type=ImportError)
+onnxruntime = pytest.importorskip("onnxruntime")
+
+QUICK = [
+    {"backbone": "small_cnn", **PLAIN},
+    {"backbone": "small_cnn", "head": "channel_spatial"},
+]
+SLOW = [
+    *({"backbone": name} for name in BACKBONES if name not in ("dinov2_base", "dinov2_large")),
+    *({"backbone": "small_cnn", "head": "channel_spatial", "variant": name} for name in VARIANTS),
+    {"backbone": "mobilenetv2", "head": "lesions"},
+]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [*QUICK, *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW if each not in QUICK)],
+    ids=lambda settings: " ".join(map(str, settings.values())),
+)
+def test_every_architecture(settings):
+    network, rng = make_network(3, grades=2, **settings), np.random.default_rng(0)
+    variables = jax.tree.map(
+        lambda leaf: leaf + rng.uniform(0, 0.1, leaf.shape).astype(np.float32) * (leaf.ndim == 1),
+        network.new_variables(0),
+    )
+    photos = [leaf(seed).crop((0, 20, 96, 80)) for seed in range(5)]
+    pixels = np.stack([decode.decode(photo, 64).pixels for photo in photos])
+    logits = jax.jit(lambda v: network.apply(v, augment.normalise(pixels), train=False))(
+        variables
+    ).logits
+    # Random weights give logits of any size. A saturated softmax would hide every difference.
+    temperature = float(np.abs(logits).max()) / 2
+    model = Model(network.architecture, list("abc"), 64, variables, temperature=temperature)
+    session = onnxruntime.InferenceSession(export.convert(model))
+    (found,) = session.run(["probabilities"], {"pixels": pixels})
+    np.testing.assert_allclose(found, jax.nn.softmax(logits / temperature), atol=1e-4)
+
+
+def test_the_manuals_script_gives_predicts_answer(classifier, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["export", str(classifier), "--out=export"]) == 0
+    photo = leaf(1, 640).crop((0, 80, 640, 560))
+    (exif := photo.getexif())[0x0112] = 6
+    photo.save("leaf.jpg", exif=exif)
+    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len(script.splitlines()) <= 12 and "import cdnet" not in script
+    capsys.readouterr()
+    exec(script, {})
+    name, confidence, unfamiliar = capsys.readouterr().out.rsplit(maxsplit=2)
+    (answer,) = cdnet.load(classifier).predict("leaf.jpg")
+    assert (name, unfamiliar) == (answer.prediction, str(answer.status == "unfamiliar"))
+    assert float(confidence) == pytest.approx(answer.confidence, abs=1e-4)
+    described = json.loads(Path("export/model.onnx.json").read_text())
+    assert described["class_names"] == cdnet.load(classifier).classes
+
+
+def test_a_lesion_model_on_a_padded_photo(measurer, masked, tmp_path):
+    assert main(["export", str(measurer), f"--out={tmp_path}"]) == 0
+    with (file := masked / "val" / "images" / "0.png").open("rb") as content:
+        pixels = decode.squared(decode.decode(content, 64, keep_aspect=True).pixels)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    found = session.run(["probabilities"], {"pixels": pixels[None]})[0][0, :48].argmax(-1)
+    (answer,) = cdnet.load(measurer).predict(file)
+    assert 100 * (found == 2).sum() / (found > 0).sum() == pytest.approx(
+        answer.severity_percent, abs=0.01
+    )
+
+
+def test_a_graph_that_differs_is_not_written(classifier, tmp_path, monkeypatch, capsys):
+    model = model_folder.load(paths.as_path(classifier))
+    model.variables["params"]["classifier"]["bias"] = np.float32([0.1, 0, 0, -0.1])
+    wrong = export.convert(model)
+    monkeypatch.setattr(export, "convert", lambda _: wrong)
+    assert main(["export", str(classifier), f"--out={tmp_path}"]) == 2
+    assert "differs" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

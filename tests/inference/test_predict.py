@@ -1,0 +1,144 @@
+import csv
+import io
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cdnet
+from cdnet.inference import explain
+from cdnet.main import main
+from tests.helpers import encoded, leaf, read_csv, read_metrics, train_words
+
+# The program, in a process in which any use of the network fails.
+OFFLINE = """
+import sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(9))
+from cdnet.main import main
+code = main()
+sys.exit(code or " ".join({"grain", "sklearn", "orbax", "matplotlib"} & set(sys.modules)) or 0)
+"""
+
+
+@pytest.fixture(scope="module")
+def predictor(classifier):
+    return cdnet.load(classifier)
+
+
+def assert_reproduces(run, answers):
+    for row, (prediction, confidence) in zip(
+        read_csv(run / "predictions.csv"), answers, strict=True
+    ):
+        assert prediction == row["prediction"]
+        assert float(confidence) == pytest.approx(float(row["confidence"]), abs=1.1e-4)
+
+
+def held_out(run, data):
+    return [str(data / row["image"]) for row in read_csv(run / "predictions.csv")]
+
+
+def test_a_copied_model_reproduces_the_run_offline_with_no_cache(classifier, leaves, tmp_path):
+    away = shutil.copytree(classifier / "model", tmp_path / "away")
+    empty = dict.fromkeys(("CDNET_CACHE", "HF_HOME"), str(tmp_path / "empty"))
+    command = [sys.executable, "-c", OFFLINE, "predict", away, *held_out(classifier, leaves)]
+    done = subprocess.run(command, env=os.environ | empty, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    header, *rows = csv.reader(io.StringIO(done.stdout))
+    assert header == ["image", "prediction", "confidence", "status"]
+    assert_reproduces(classifier, [row[1:3] for row in rows])
+
+
+@pytest.mark.parametrize("form", [str, Image.open, lambda file: np.asarray(Image.open(file))])
+def test_photos_alone_in_any_form_reproduce_the_run(classifier, leaves, predictor, form):
+    answers = [predictor.predict(form(file))[0] for file in held_out(classifier, leaves)]
+    assert_reproduces(classifier, [(a.prediction, a.confidence) for a in answers])
+
+
+def test_rotated_cmyk_and_png_copies_agree(predictor):
+    photo, exif = leaf(3, 400, "mildew").crop((0, 40, 400, 360)), Image.Exif()
+    exif[0x0112] = 6
+    copies = [
+        encoded(photo, "JPEG", quality=95),
+        encoded(photo.rotate(90, expand=True), "JPEG", quality=95, exif=exif),
+        encoded(photo.convert("CMYK"), "JPEG", quality=95),
+        encoded(photo),
+    ]
+    answers = predictor.predict([*copies, Image.open(io.BytesIO(copies[1]))], explain=True)
+    assert len({answer.prediction for answer in answers}) == 1
+    assert np.ptp([answer.confidence for answer in answers]) < 0.02
+    assert {answer.pictures["heat"].size for answer in answers} == {(400, 320)}
+
+
+def test_an_endless_stream_is_answered_as_it_comes(predictor):
+    answers = itertools.islice(predictor.stream(itertools.repeat(leaf(0))), 20)
+    assert [answer.image for answer in answers] == list(map(str, range(20)))
+
+
+def test_statuses(predictor):
+    noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    answers = predictor.predict([Image.new("RGB", (50, 50), "blue"), noise, b"text", "gone.jpg"])
+    assert [a.status for a in answers] == ["unfamiliar", "unfamiliar", "unreadable", "unreadable"]
+    (answer,) = predictor.predict(leaf(0, 48), top=9, min_confidence=0)
+    assert (answer.status, len(answer.top)) == ("ok", 4)
+    assert sum(chance for _, chance in answer.top) == pytest.approx(1, abs=1e-3)
+    stricter = answer.confidence + 1e-3
+    assert predictor.predict(leaf(0, 48), min_confidence=stricter)[0].status == "unsure"
+    with pytest.raises(TypeError, match="uint8"):
+        predictor.predict(noise / 255)
+
+
+def test_a_folder_with_a_broken_file_and_names_that_repeat(classifier, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a/1.png", "b/1.png", "b/1.jpg", "=2.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        leaf(0).save(name)
+    (tmp_path / "a" / "0.jpg").write_text("cut")
+    for _ in range(2):  # The second time, its own pictures and table lie among the photos.
+        assert main(["predict", str(classifier), ".", "--out=t.csv", "--explain=.", "--top=2"]) == 0
+    rows = read_csv(tmp_path / "t.csv")
+    assert [row["image"] for row in rows] == ["'=2.png", "a/0.jpg", "a/1.png", "b/1.jpg", "b/1.png"]
+    assert (rows[1]["status"], rows[1]["prediction"]) == ("unreadable", "")
+    assert rows[0]["prediction"] != rows[0]["prediction_2"] != ""
+    assert len(list(tmp_path.rglob("*.heat.jpg"))) == 4
+    assert Image.open("a/1.png.panels.jpg").width == 5 * 124 - 4  # Photo, backbone and 3 modules.
+
+
+def test_other_files_are_never_replaced(classifier, leaves, tmp_path, capsys):
+    (tmp_path / "labels.csv").write_text("image,label\n")
+    assert main(["predict", str(classifier), str(leaves), f"--out={tmp_path}/labels.csv"]) == 2
+    assert main(["eval", str(classifier), str(leaves), f"--out={classifier}"]) == 2
+    assert capsys.readouterr().err.count("Choose another --out") == 2
+    assert (tmp_path / "labels.csv").read_text() == "image,label\n"
+
+
+def test_a_map_with_nothing_positive_shows_the_photo():
+    pixels = np.asarray(leaf(0))
+    with np.errstate(all="raise"):
+        np.testing.assert_array_equal(explain.heat(pixels, -np.ones((3, 3))), pixels)
+
+
+def test_a_model_without_val_says_that_it_is_uncalibrated(leaves, tmp_path, capsys):
+    assert main(train_words(leaves, tmp_path, {"data.val_fraction": 0, "train.keep": "last"})) == 0
+    assert main(["predict", str(tmp_path), str(leaves)]) == 0
+    assert "uncalibrated" in capsys.readouterr().err
+    assert not cdnet.load(tmp_path).calibrated
+    assert json.loads((tmp_path / "model" / "model.json").read_text())["temperature"] is None
+
+
+def test_eval_matches_classes_by_name(classifier, leaves, tmp_path, capsys):
+    rows = [row for row in read_csv(classifier / "predictions.csv") if "blight" not in row["label"]]
+    for row in rows:
+        (tmp_path / "data" / row["label"]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(leaves / row["image"], tmp_path / "data" / row["label"])
+    assert main(["eval", str(classifier), str(tmp_path / "data"), f"--out={tmp_path}/out"]) == 0
+    test = read_metrics(tmp_path / "out")["test"]
+    assert test["accuracy"] == np.mean([row["label"] == row["prediction"] for row in rows])
+    assert test["training_photos_recognised"] == 0
+    assert main(["eval", str(classifier), str(leaves), f"--out={tmp_path}/out"]) == 0
+    assert "59 of these are training photos" in capsys.readouterr().err
