@@ -7,7 +7,7 @@ quickstart: .venv/installed
 	.venv/bin/cdnet train --config=quickstart
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest -n 2 -m "not slow"
+	.venv-dev/bin/pytest -n 2 --dist loadfile -m "not slow"
 
 test-slow: .venv-dev/installed
 	.venv-dev/bin/pytest -m slow

@@ -60,7 +60,7 @@ class Dataset:
             pixels = pixels[:height, :width]
         height, width = decode.fitted(shape, SMALL)
         pixels = np.asarray(Image.fromarray(pixels).resize((width, height)))
-        return decode.Decoded(pixels, (height, width))
+        return decode.Decoded(pixels, shape)
 
     def fingerprint(self) -> str:
         """Changes with any photo's bytes, labels, split or order, but not with the data's place."""

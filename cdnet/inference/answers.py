@@ -14,6 +14,7 @@ from cdnet.model_folder import AttentionMask, Model
 
 MIN_CONFIDENCE = 0.7
 MIN_LEAF_SHARE = 0.01  # Of the photo.
+MIN_CONTRAST = 3  # A standard deviation, out of 255. A plain frame may have any leaf's colour.
 GRADES = ("healthy", "mild", "medium", "severe")
 
 Status = Literal["ok", "unsure", "unfamiliar", "unreadable", "no_leaf"]
@@ -55,13 +56,14 @@ def measure(
     model: Model,
     image: str,
     reading: Reading,
-    shape: tuple[int, int],
+    photo: decode.Decoded,
     least: float = MIN_CONFIDENCE,
 ) -> Answer:
     """Areas are counted at the network's own scale."""
-    logits = _unpadded(reading.logits, shape)
+    logits = _unpadded(reading.logits, photo.shape)
     found = logits.argmax(-1)
-    if (leaf := found != BACKGROUND).mean() < MIN_LEAF_SHARE:
+    is_blank = photo.pixels[::2, ::2].std((0, 1)).max() < MIN_CONTRAST
+    if (leaf := found != BACKGROUND).mean() < MIN_LEAF_SHARE or is_blank:
         return Answer(image, "no_leaf")
     percent = round(100 * float((found == LESION).sum() / leaf.sum()), 2)
     sure = softmax(logits[::4, ::4][leaf[::4, ::4]]).max(-1)

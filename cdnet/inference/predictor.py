@@ -92,9 +92,7 @@ class Predictor:
                         continue
                     reading = next(readings)
                     if self.model.measures_lesions:
-                        answer = answers.measure(
-                            self.model, name, reading, each.shape, min_confidence
-                        )
+                        answer = answers.measure(self.model, name, reading, each, min_confidence)
                     else:
                         answer = answers.diagnose(self.model, name, reading, top, min_confidence)
                     yield self._explained(answer, reading, photo, each.shape) if explain else answer

@@ -10,6 +10,7 @@ from scipy import special
 
 from cdnet.data import masks
 from cdnet.data.dataset import Dataset
+from cdnet.data.decode import Decoded
 from cdnet.data.listing import NO_CLASS, Photo
 from cdnet.evaluation import agreement, confidence, metrics
 from cdnet.inference import answers, explain
@@ -75,7 +76,8 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
         row["grade"] = row["grade"] or _grade_from_classes(model, reading)
         rows.append(row)
         if index in shown and reading.evidence:
-            made = explain.pictures(model, reading, data.small(photo))
+            pixels = data.small(photo).pixels
+            made = explain.pictures(model, reading, Decoded(pixels, pixels.shape[:2]))
             pictures.append((row, made.get("panels") or made["heat"]))
         if photo.mask and model.attention_mask:
             drawn = data.mask(photo) == masks.LESION

@@ -48,11 +48,11 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
     photos, rows, lesions, leaves = data.split(split), [], [], []
     worst: list[tuple[int, int, Any]] = []
     for index, (photo, reading) in enumerate(zip(photos, read(photos), strict=True)):
-        drawn = data.mask(photo)
-        found = answers.segment(reading, drawn.shape, data.cache.shapes[photo.name])
+        drawn, small = data.mask(photo), data.small(photo)
+        found = answers.segment(reading, drawn.shape, small.shape)
         lesions.append(agreement.overlap(found == LESION, drawn == LESION))
         leaves.append(agreement.overlap(found != BACKGROUND, drawn != BACKGROUND))
-        row = vars(answers.measure(model, photo.name, reading, data.cache.shapes[photo.name]))
+        row = vars(answers.measure(model, photo.name, reading, small))
         row = row | {"dice": round(float(agreement.dice(lesions[-1])), 4)}
         if leaves[-1][2]:
             percent = round(100 * float(lesions[-1][2] / leaves[-1][2]), 2)
@@ -60,7 +60,7 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
         rows.append(row)
         wrong = int(lesions[-1] @ (-2, 1, 1)) * 10**6 // drawn.size
         if len(worst) < EXPLAINED or wrong > worst[0][0]:
-            pair = [explain.overlay(data.small(photo).pixels, mask) for mask in (drawn, found)]
+            pair = [explain.overlay(small.pixels, mask) for mask in (drawn, found)]
             picture = explain.side_by_side(dict(zip(("Mask", "Model"), pair, strict=True)))
             worst = heapq.nlargest(EXPLAINED, [*worst, (wrong, index, picture)])[::-1]
 

@@ -202,6 +202,23 @@ def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
     assert_close(tmp_path / "2", tmp_path / "1")
 
 
+def test_a_frozen_run_is_the_same_on_two_hosts(runs, straight, tmp_path):
+    frozen = {"model.start_from": straight, "train.freeze_backbone": True, "train.views": 2}
+    for hosts in (2, 1):
+        runs.finish(tmp_path / str(hosts), frozen, hosts)
+    assert_close(tmp_path / "2", tmp_path / "1")
+
+
+def test_a_lesion_run_is_the_same_on_two_hosts(runs, masked, tmp_path):
+    lesions = {"data.path": masked, "model.head": "lesions", "train.epochs": 1}
+    lesions |= dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), True)  # Their defaults.
+    for hosts in (2, 1):
+        runs.finish(tmp_path / str(hosts), lesions, hosts)
+    for name, value in weights(tmp_path / "1").items():
+        np.testing.assert_allclose(weights(tmp_path / "2")[name], value, atol=1e-3, err_msg=name)
+    assert read_metrics(tmp_path / "2")["test"]["count"] == 12
+
+
 @pytest.mark.parametrize("first, then", [(2, 1), (1, 2)])
 def test_a_checkpoint_resumes_on_another_number_of_hosts(runs, straight, tmp_path, first, then):
     runs.finish(tmp_path, {"train.epochs": 1}, hosts=first, devices=first)

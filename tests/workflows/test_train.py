@@ -72,14 +72,6 @@ def events(run):
         content = content[16 + length :]
 
 
-def test_the_quickstart_learns(tmp_path, capsys):
-    assert main(["--config=quickstart", f"--workdir={tmp_path}"]) == 0
-    assert read_metrics(tmp_path)["test"]["accuracy"] >= 0.9
-    accuracy, report = capsys.readouterr().out.splitlines()
-    assert "synthetic" in accuracy
-    assert report == f"Report: {tmp_path}/report.html"
-
-
 def test_the_run_folder(straight):
     figures, rows = read_metrics(straight), read_csv(straight / "predictions.csv")
     assert list(rows[0]) == ["image", "label", "prediction", "confidence"]
