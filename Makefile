@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test test-slow lint
+.PHONY: quickstart test test-slow test-wheel lint
 
 quickstart: .venv/installed
 	.venv/bin/cdnet train --config=quickstart
@@ -11,6 +11,9 @@ test: .venv-dev/installed
 
 test-slow: .venv-dev/installed
 	.venv-dev/bin/pytest -m slow
+
+test-wheel:
+	PYTHON=$(PYTHON) tests/wheel.sh
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -66,7 +66,11 @@ KEYS = {
     "data.include": Key((), "Use only these classes"),
     "data.exclude": Key((), "Leave these classes out"),
     "data.grades": Key((), "The severity labels, from the mildest up", heads=_CLASSIFIERS),
-    "data.mask_colours": Key((), "Of background, leaf and lesion, if they are not the usual ones"),
+    "data.mask_colours": Key(
+        (),
+        "Of background, leaf and lesion, if they are not the usual ones",
+        heads=("channel_spatial", *_LESIONS),
+    ),
     "data.max_unreadable": Key(0.05, "Stop if a larger share of photos is unreadable", _SHARE),
     "augment.crop": Key(0.7, "Smallest share of the area that a crop keeps", _between(0.01, 1)),
     "augment.zoom": Key(0.1, "Zoom in or out by up to this share", _SHARE),

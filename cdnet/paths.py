@@ -21,8 +21,8 @@ ENCODING = "utf-8"
 def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
     """An absolute local path, or a URL such as gs://bucket/folder."""
     try:
-        result = UPath(path)
-        return result.expanduser().resolve() if is_local(result) else result.with_segments(result)
+        result = UPath(os.path.expanduser(path) if isinstance(path, str) else path)
+        return result.resolve() if is_local(result) else result.with_segments(result)
     except ValueError as error:
         raise UserError(f"{path} is not a path that cdnet can open: {error}") from error
 
@@ -57,7 +57,7 @@ def write_whole(path: UPath, content: str | bytes) -> None:
         path.write_bytes(content)  # An object appears in a bucket only when it is complete.
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with open(partial.path, "wb") as file:
             file.write(content)

@@ -12,7 +12,7 @@ def get_config():
     config.model.head = "lesions"
     config.model.backbone = "mobilenetv2"
     config.train.batch_size = 8
-    config.train.epochs = 20
+    config.train.epochs = 32
     config.train.optimizer = "adamw"
     config.train.learning_rate = 3e-3
     config.train.backbone_rate = 0.3

@@ -13,7 +13,7 @@ from cdnet.inference import table
 from cdnet.inference.answers import MIN_CONFIDENCE
 from cdnet.workflows import predict
 
-OWN_HEADERS = (b"image,prediction,confidence,status", b"image,severity_percent,grade,status")
+OWN_HEADERS = tuple(",".join(each).encode() for each in (table.CLASS_COLUMNS, table.LESION_COLUMNS))
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
     process.tune()
     pictures = paths.as_path(arguments.explain) if arguments.explain else None
-    photos = predict.find(arguments.photos, pictures)
+    photos = predict.find(arguments.photos)
     predictor = cdnet.load(arguments.model)
     if arguments.top > 1 and predictor.model.measures_lesions:
         raise UserError("--top is for classifiers, and this model measures lesions.")

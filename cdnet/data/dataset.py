@@ -12,7 +12,7 @@ from PIL import Image
 
 from cdnet.config import KEYS
 from cdnet.console import log, some
-from cdnet.data import cache, catalog, copies, decode, grades, masks, sources, splits
+from cdnet.data import cache, catalog, copies, decode, grades, masked_set, masks, sources, splits
 from cdnet.data.cache import PhotoCache
 from cdnet.data.findings import Findings
 from cdnet.data.grades import Grades
@@ -31,8 +31,7 @@ class Dataset:
     findings: Findings
     note: str = ""  # Goes beside every figure: says that the photos are synthetic, or a sample.
     grades: Grades = dataclasses.field(default_factory=Grades)
-    mask_cache: PhotoCache | None = None  # By the mask's name.
-    mask_colours: tuple[str, ...] = ()
+    drawn: masked_set.Masks | None = None
 
     def split(self, name: str) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == name]
@@ -49,8 +48,13 @@ class Dataset:
 
     def mask(self, photo: Photo) -> masks.Mask:
         """At its own size."""
+        assert self.drawn
         with self.files.open(photo.mask) as file:
-            return masks.read(file, self.mask_colours)
+            return masks.read(file, self.drawn.colours)
+
+    def with_masks(self, colours: tuple[str, ...]) -> "Dataset":
+        drawn = masked_set.build(self.files, self.photos, self.cache, colours)
+        return dataclasses.replace(self, drawn=drawn)
 
     def small(self, photo: Photo) -> decode.Decoded:
         """From the cache, at its own aspect, for a page."""
@@ -64,7 +68,7 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Changes with any photo's bytes, labels, split or order, but not with the data's place."""
-        drawn = self.mask_cache.digests if self.mask_cache else {}
+        drawn = self.drawn.cache.digests if self.drawn else {}
         rows = [
             (p.label, p.split, self.cache.digest(p.name), p.severity, drawn.get(p.mask))
             for p in self.photos
@@ -99,8 +103,8 @@ def survey(listing: Listing, size: int, keep_aspect: bool = False) -> Dataset:
     )
 
 
-def prepare(config: ConfigDict, per_pixel: bool = False) -> Dataset:
-    """The data of a training run, from the config's `data` section."""
+def prepare(config: ConfigDict, per_pixel: bool = False, attends: bool = False) -> Dataset:
+    """The data of a training run, from the config's `data` section and what the head declares."""
     masks.check_colours(config.mask_colours)
     listing = sources.read(catalog.locate(config.name, config.path))
     note = catalog.note(config.name, config.path, len(listing.photos))
@@ -109,7 +113,10 @@ def prepare(config: ConfigDict, per_pixel: bool = False) -> Dataset:
     chosen = _choose(
         [p for p in listing.photos if p.label not in left_out], config.include, config.exclude
     )
-    chosen = with_masks(chosen) if per_pixel else chosen
+    if per_pixel:
+        chosen = masked_set.for_lesions(chosen)
+    elif not attends:
+        chosen = [dataclasses.replace(photo, mask="") for photo in chosen]
     data = survey(dataclasses.replace(listing, photos=chosen), config.image_size, per_pixel)
     check_readable(chosen, data, config.max_unreadable)
     labels = sorted({p.label for p in data.photos if p.split in ("", "train")})
@@ -119,7 +126,9 @@ def prepare(config: ConfigDict, per_pixel: bool = False) -> Dataset:
             if labels == [NO_CLASS]
             else f"Training needs two classes or more, and the data has only {some(labels)}."
         )
-    data = add_masks(data, config.mask_colours)
+    data = data.with_masks(config.mask_colours)
+    if per_pixel and data.drawn:
+        data.drawn.check_can_teach()
     _say_unused_fractions(config, {photo.split for photo in chosen})
     found = data.findings
     photos = splits.assign(
@@ -141,47 +150,6 @@ def prepare(config: ConfigDict, per_pixel: bool = False) -> Dataset:
     for line in findings.lines():
         log.warning("  %s", line)
     return data
-
-
-def with_masks(photos: list[Photo]) -> list[Photo]:
-    if len(bare := [photo.name for photo in photos if not photo.mask]) == len(photos):
-        raise UserError(
-            "A lesion model needs masks, and these photos have none. Put images/ beside masks/, "
-            "or give the CSV a mask column."
-        )
-    if bare:
-        log.warning("Photos with no mask, skipped: %s (%s).", f"{len(bare):,}", some(bare))
-    return [photo for photo in photos if photo.mask]
-
-
-def add_masks(data: Dataset, colours: tuple[str, ...]) -> Dataset:
-    """Read and check whatever masks the photos have. A bad one is never just skipped."""
-    if not (photos := [photo for photo in data.photos if photo.mask]):
-        return data
-    size = data.cache.size
-    drawn, bad = cache.build_masks(data.files, sorted({p.mask for p in photos}), size, colours)
-    if bad:
-        raise UserError(
-            f"Masks that cannot be read: {len(bad):,}.\n"
-            + "".join(f"  {name}: {reason}\n" for name, reason in list(bad.items())[:5])
-            + "Save masks as PNG, with no smoothing at the edges. If they use other colours, give "
-            "those of background, leaf and lesion in data.mask_colours."
-        )
-    for photo in photos:
-        shapes = data.cache.shapes[photo.name], drawn.shapes[photo.mask]
-        if np.ptp([decode.fitted(shape, 200) for shape in shapes], axis=0).max() > 2:
-            (height, width), (mask_height, mask_width) = shapes
-            raise UserError(
-                f"'{photo.name}' is {width}×{height} when upright, and its mask is "
-                f"{mask_width}×{mask_height}. Give the mask the photo's shape."
-            )
-    for index in (masks.LEAF, masks.LESION):
-        if not any(drawn.read([photo.mask])[..., index].any() for photo in photos):
-            raise UserError(
-                f"No mask has a pixel of {masks.CLASSES[index]}. Masks must mark both the leaf and "
-                "its lesions; if they do, give their colours in data.mask_colours."
-            )
-    return dataclasses.replace(data, mask_cache=drawn, mask_colours=colours)
 
 
 def _choose(photos: list[Photo], include: Sequence[str], exclude: Sequence[str]) -> list[Photo]:

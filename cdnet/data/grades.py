@@ -24,13 +24,9 @@ _RANKS = {word: rank for rank, words in enumerate(_WORDS) for word in words}
 class Grades:
     names: list[str] = dataclasses.field(default_factory=list)
     ordered: bool = True  # From the mildest up.
-    # Where every class has one grade, or none, the classifier has learnt the grades already.
+    # The classes that say their grade themselves; "" for those that have none, such as healthy.
     of_class: dict[str, str] = dataclasses.field(default_factory=dict)
-
-    @property
-    def outputs(self) -> int:
-        """How many the network needs of their own."""
-        return 0 if self.of_class else len(self.names)
+    outputs: int = 0  # That the network needs for the other classes.
 
 
 def plain(grade: str) -> str:
@@ -59,12 +55,11 @@ def find(photos: Sequence[Photo], order: Sequence[str]) -> Grades:
         return Grades()
     if not (order := order or _natural_order(names)):
         log.warning("There will be no kappa: list the grades, mildest first, in data.grades.")
-    of_class = dict(sorted(training))
-    return Grades(
-        list(order) or sorted(names),
-        bool(order),
-        of_class if len(of_class) == len(training) else {},
-    )
+    of_class, listed = dict(sorted(training)), list(order) or sorted(names)
+    if len(of_class) == len(training):
+        return Grades(listed, bool(order), of_class)
+    ungraded = {label: "" for label, grade in of_class.items() if not grade}  # "" sorts first.
+    return Grades(listed, bool(order), ungraded, len(listed))
 
 
 def _natural_order(names: set[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Read masks that say of each pixel whether it is background, leaf or lesion."""
 
-from collections.abc import Sequence
+import collections
+import contextlib
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import numpy as np
@@ -13,13 +15,18 @@ from cdnet.errors import UserError
 
 CLASSES = ("background", "leaf", "lesion")
 BACKGROUND, LEAF, LESION = range(3)
-# A mask takes the first that has all its colours.
+TRANSPARENT = 2**24
 USUAL_COLOURS = (
     ("#000000", "#00b000", "#ff0000"),
     ("#000000", "#00ff00", "#ff0000"),
     ("#000000", "#010101", "#020202"),
     ("#000000", "#808080", "#ffffff"),
     ("#000000", "#7f7f7f", "#ffffff"),
+)
+
+NAME_THEM = (
+    "give the colours of background, leaf and lesion in data.mask_colours (for eval, in "
+    "--mask-colours)"
 )
 
 Mask = UInt8[np.ndarray, "height width"]
@@ -31,27 +38,30 @@ def check_colours(colours: Sequence[str]) -> None:
             raise ValueError(f"not {colours}")
     except ValueError as error:
         raise UserError(
-            "data.mask_colours must be three different colours, for background, leaf and lesion, "
+            "The mask colours must be three different ones, for background, leaf and lesion, "
             f"""such as '["#000000", "#00b000", "#ff0000"]': {error}."""
         ) from None
 
 
-def read(file: IO[bytes], colours: Sequence[str] = ()) -> Mask:
+def usual_colours(files: Iterable[IO[bytes]]) -> tuple[str, ...]:
+    """Those that explain most of these masks. A set has one meaning for each colour."""
+    explained = collections.Counter(dict.fromkeys(USUAL_COLOURS, 0))
+    for file in files:
+        with file, contextlib.suppress(decode.Unreadable):
+            used = set(np.unique(_colours(file)[::2, ::2]).tolist()) - {TRANSPARENT}
+            explained.update(each for each in USUAL_COLOURS if used <= set(_numbers(each)))
+    return explained.most_common(1)[0][0]
+
+
+def read(file: IO[bytes], colours: Sequence[str]) -> Mask:
     """At its own size. What is transparent is background."""
-    with decode.as_unreadable():
-        image = ImageOps.exif_transpose(decode.open_image(file))
-        words = np.asarray(image.convert("RGBA")).view(">u4")[..., 0]
-    seen, values = (words & 0xFF) > 0, words >> 8
-    schemes = [_numbers(scheme) for scheme in ([colours] if colours else USUAL_COLOURS)]
-    strays = []
-    for scheme in schemes:
-        background, leaf, lesion = (seen & (values == number) for number in scheme)
-        strays.append(seen & ~(background | leaf | lesion))
-        if not strays[-1].any():
-            return (leaf * np.uint8(LEAF) + lesion * np.uint8(LESION)).astype(np.uint8)
-    unknown, counts = np.unique(values[min(strays, key=np.count_nonzero)], return_counts=True)
-    names = [f"#{number:06x}" for number in unknown[np.argsort(-counts)]]
-    raise decode.Unreadable(f"unknown colours {some(names, 3)}")
+    values = _colours(file)
+    background, leaf, lesion = (values == number for number in _numbers(colours))
+    if (strays := ~(background | leaf | lesion | (values == TRANSPARENT))).any():
+        unknown, counts = np.unique(values[strays], return_counts=True)
+        names = [f"#{number:06x}" for number in unknown[np.argsort(-counts)]]
+        raise decode.Unreadable(f"unknown colours {some(names, 3)}")
+    return (leaf * np.uint8(LEAF) + lesion * np.uint8(LESION)).astype(np.uint8)
 
 
 def coverage(file: IO[bytes], size: int, colours: Sequence[str]) -> decode.Decoded:
@@ -60,6 +70,14 @@ def coverage(file: IO[bytes], size: int, colours: Sequence[str]) -> decode.Decod
     planes = Image.fromarray((255 * np.eye(len(CLASSES), dtype=np.uint8))[mask])
     scaled = planes.resize(decode.fitted(planes.size, size), Image.Resampling.BILINEAR)
     return decode.Decoded(np.asarray(scaled), (planes.height, planes.width))
+
+
+def _colours(file: IO[bytes]) -> np.ndarray:
+    """Each pixel as 0xRRGGBB."""
+    with decode.as_unreadable():
+        image = ImageOps.exif_transpose(decode.open_image(file))
+        words = np.asarray(image.convert("RGBA")).view(">u4")[..., 0]
+    return np.where(words & 0xFF, words >> 8, TRANSPARENT)
 
 
 def _numbers(colours: Sequence[str]) -> list[int]:

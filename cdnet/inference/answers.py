@@ -46,10 +46,11 @@ def diagnose(
     chances = softmax(reading.logits.astype(float) / (model.temperature or 1))
     order = np.argsort(-chances, kind="stable")[:top]
     ranked = [(model.classes[index], round(float(chances[index]), 4)) for index in order]
-    graded = reading.grade_logits is not None
-    grade = model.grades.names[reading.grade_logits.argmax()] if graded else None
+    grade = model.grades.of_class.get(ranked[0][0])
+    if grade is None and model.grades.outputs:
+        grade = model.grades.names[reading.grade_logits.argmax()]
     status = _status(model, reading, ranked[0][1] >= least)
-    return Answer(image, status, *ranked[0], top=ranked, grade=grade)
+    return Answer(image, status, *ranked[0], top=ranked, grade=grade or None)
 
 
 def measure(

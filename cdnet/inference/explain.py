@@ -16,18 +16,21 @@ HEAT_COLOURS = ((0, 40, 255), (0, 220, 255), (255, 230, 0), (255, 0, 0))  # From
 PALETTE = np.array([ImageColor.getrgb(colour) for colour in masks.USUAL_COLOURS[0]], np.uint8)
 
 
-def pictures(model: Model, reading: Reading, photo: decode.Decoded) -> dict[str, Image.Image]:
-    """By kind. Masks have the photo's own size, and overlays that of the pixels given."""
-    pixels, shape = photo
+def pictures(
+    model: Model, reading: Reading, pixels: decode.Pixels, mask_shape: tuple[int, int] | None = None
+) -> dict[str, Image.Image]:
+    """By kind, at the size of these pixels; masks, if they are asked for, at theirs."""
+    shape = mask_shape or pixels.shape[:2]
     if model.measures_lesions:
         found = answers.segment(reading, shape, shape)
-        return {"overlay": overlay(pixels, found), "mask": _mask_picture(found)}
+        made = {"overlay": overlay(pixels, found)}
+        return made | {"mask": _mask_picture(found)} if mask_shape else made
     made = {"heat": heat(pixels, reading.evidence[EVIDENCE])}
     # A gate's level says nothing by itself, so its map shows where it is above its own mean.
     gates = {name: gate - gate.mean() for name, gate in reading.attention.items()}
     if len(maps := {**reading.evidence, **gates}) > 1:
         made["panels"] = panels(pixels, maps)
-    if model.attention_mask:
+    if model.attention_mask and mask_shape:
         found = answers.lesions_by_attention(model.attention_mask, reading, shape)
         made["mask"] = _mask_picture(found * np.uint8(masks.LESION))
     return made

@@ -38,13 +38,13 @@ def forward(network: Network, explain: bool, variables: Variables, inputs: jax.A
     return Reading(
         outputs.logits.astype(jnp.float32),
         outputs.grade_logits,
-        _embedding(outputs),
+        _embedding(outputs, inputs),
         _evidence(network, variables, x, outputs, watched) if watched else {},
         {name: gate.astype(jnp.float32) for name, gate in attention.items()},
     )
 
 
-def _embedding(outputs: Outputs) -> jax.Array:
+def _embedding(outputs: Outputs, pixels: jax.Array) -> jax.Array:
     """The mean of the backbone's last map: over the leaf, if the network finds one."""
     if not outputs.maps:
         pooled = outputs.features
@@ -52,8 +52,9 @@ def _embedding(outputs: Outputs) -> jax.Array:
         pooled = outputs.maps[-1].astype(jnp.float32).mean((1, 2))
     else:
         stride = outputs.logits.shape[1] // outputs.maps[-1].shape[1]
-        centres = outputs.logits[:, stride // 2 :: stride, stride // 2 :: stride]
-        leaf = 1 - jax.nn.softmax(centres)[..., BACKGROUND]
+        centres = np.s_[:, stride // 2 :: stride, stride // 2 :: stride]
+        leaf = 1 - jax.nn.softmax(outputs.logits[centres])[..., BACKGROUND]
+        leaf *= jnp.minimum(pixels[centres].astype(jnp.float32).sum(-1), 1.0)  # Not in the padding.
         pooled = (outputs.maps[-1] * leaf[..., None]).sum((1, 2))
     return pooled * jax.lax.rsqrt(jnp.square(pooled).sum(-1, keepdims=True) + 1e-12)
 

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 from upath import UPath
 
-from cdnet import devices, process
+from cdnet import devices, paths, process
 from cdnet.data import decode
 from cdnet.inference import answers, explain
 from cdnet.inference.answers import MIN_CONFIDENCE, Answer
@@ -25,7 +25,7 @@ from cdnet.model_folder import Model
 
 CPU_BATCH, ACCELERATOR_BATCH = 8, 64
 
-Photo = str | os.PathLike[str] | UPath | bytes | Image.Image | np.ndarray
+Photo = str | os.PathLike[str] | UPath | bytes | IO[bytes] | Image.Image | np.ndarray
 
 
 class Predictor:
@@ -66,8 +66,9 @@ class Predictor:
         top: int = 1,
         explain: bool = False,
         min_confidence: float = MIN_CONFIDENCE,
+        picture_side: int | None = None,
     ) -> Iterator[Answer]:
-        """As `predict`, holding only a few batches at a time."""
+        """As `predict`, holding only a few batches at a time. Pictures can be kept to a size."""
         if top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
         waiting = _each(photos)
@@ -95,7 +96,10 @@ class Predictor:
                         answer = answers.measure(self.model, name, reading, each, min_confidence)
                     else:
                         answer = answers.diagnose(self.model, name, reading, top, min_confidence)
-                    yield self._explained(answer, reading, photo, each.shape) if explain else answer
+                    if explain:
+                        pictures = self._pictures(reading, photo, each.shape, picture_side)
+                        answer = dataclasses.replace(answer, pictures=pictures)
+                    yield answer
 
     def _decode(self, photo: Photo) -> decode.Decoded | str:
         """Or why the photo is unreadable."""
@@ -111,23 +115,26 @@ class Predictor:
         if pixels:
             yield from self._forward(explain, self._variables, np.stack(pixels)).photos()
 
-    def _explained(
-        self, answer: Answer, reading: Reading, photo: Photo, shape: tuple[int, int]
-    ) -> Answer:
-        side = max(shape) if self.model.measures_lesions else min(max(shape), explain.HEAT_SIDE)
+    def _pictures(
+        self, reading: Reading, photo: Photo, shape: tuple[int, int], side: int | None
+    ) -> dict[str, Image.Image]:
+        most = side or (max(shape) if self.model.measures_lesions else explain.HEAT_SIDE)
         with _opened(photo) as source:
-            shown = decode.decode(source, side, keep_aspect=True)
-        return dataclasses.replace(answer, pictures=explain.pictures(self.model, reading, shown))
+            pixels, _ = decode.decode(source, min(max(shape), most), keep_aspect=True)
+        return explain.pictures(self.model, reading, pixels, None if side else shape)
 
 
-def _each(photos: Any) -> Iterator[Photo]:
-    if isinstance(photos, np.ndarray):
-        return iter(photos if photos.ndim == 4 else [photos])
-    is_one = isinstance(photos, str | os.PathLike | UPath | bytes | Image.Image)
-    return iter([photos] if is_one else photos)
+def _each(photos: Any) -> Iterator[Any]:
+    """Photos are read ahead, so what their owner may close or reuse meanwhile is copied."""
+    is_one = isinstance(photos, str | os.PathLike | UPath | bytes | Image.Image | io.IOBase)
+    for photo in [photos] if is_one or getattr(photos, "ndim", 0) in (2, 3) else photos:
+        if isinstance(photo, Image.Image | np.ndarray):
+            with contextlib.suppress(OSError, ValueError):  # Decoding will give the reason.
+                photo = photo.copy()
+        yield photo.read() if isinstance(photo, io.IOBase) else photo
 
 
-def _opened(photo: Photo) -> contextlib.AbstractContextManager[IO[bytes] | Image.Image]:
+def _opened(photo: Any) -> contextlib.AbstractContextManager[IO[bytes] | Image.Image]:
     if isinstance(photo, np.ndarray):
         if photo.dtype != np.uint8 or photo.ndim < 2 or photo.shape[2:] not in ((), (3,), (4,)):
             raise TypeError(
@@ -136,4 +143,4 @@ def _opened(photo: Photo) -> contextlib.AbstractContextManager[IO[bytes] | Image
         photo = Image.fromarray(photo)
     if isinstance(photo, Image.Image):
         return contextlib.nullcontext(photo)
-    return io.BytesIO(photo) if isinstance(photo, bytes) else UPath(photo).expanduser().open("rb")
+    return io.BytesIO(photo) if isinstance(photo, bytes) else paths.as_path(photo).open("rb")

@@ -5,14 +5,17 @@ from typing import Any
 from cdnet.inference.answers import Answer
 from cdnet.model_folder import Model
 
+CLASS_COLUMNS = ["image", "prediction", "confidence", "status"]
+LESION_COLUMNS = ["image", "severity_percent", "grade", "status"]
+
 
 def columns(model: Model, top: int = 1) -> list[str]:
     if model.measures_lesions:
-        return ["image", "severity_percent", "grade", "status"]
+        return LESION_COLUMNS
     ranks = range(2, min(top, len(model.classes)) + 1)
     return [
-        *("image", "prediction", "confidence", "status"),
-        *["grade"] * bool(model.architecture.grades),
+        *CLASS_COLUMNS,
+        *["grade"] * bool(model.grades.names),
         *(f"{column}_{rank}" for rank in ranks for column in ("prediction", "confidence")),
     ]
 

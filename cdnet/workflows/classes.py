@@ -10,11 +10,9 @@ from scipy import special
 
 from cdnet.data import masks
 from cdnet.data.dataset import Dataset
-from cdnet.data.decode import Decoded
 from cdnet.data.listing import NO_CLASS, Photo
 from cdnet.evaluation import agreement, confidence, metrics
 from cdnet.inference import answers, explain
-from cdnet.inference.forward import Reading
 from cdnet.model_folder import AttentionMask, Model
 from cdnet.training.history import Row
 from cdnet.workflows.scoring import Read, Scored
@@ -73,11 +71,9 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
     shown = np.linspace(0, len(photos) - 1, EXPLAINED).astype(int)
     for index, (photo, reading) in enumerate(zip(photos, read(photos), strict=True)):
         row = vars(answers.diagnose(model, photo.name, reading)) | vars(photo)
-        row["grade"] = row["grade"] or _grade_from_classes(model, reading)
         rows.append(row)
         if index in shown and reading.evidence:
-            pixels = data.small(photo).pixels
-            made = explain.pictures(model, reading, Decoded(pixels, pixels.shape[:2]))
+            made = explain.pictures(model, reading, data.small(photo).pixels)
             pictures.append((row, made.get("panels") or made["heat"]))
         if photo.mask and model.attention_mask:
             drawn = data.mask(photo) == masks.LESION
@@ -87,25 +83,22 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
     figures: dict[str, Any] = {"count": len(rows)}
     if labelled := [row for row in rows if row["label"] != NO_CLASS]:
         figures |= _class_figures(model, labelled, data.seen_before(split))
-    if graded := [row for row in rows if row["severity"] and row["grade"]]:
+    graded = [row for row in rows if row["severity"] and model.grades.names]
+    if graded and not (given := {row["severity"] for row in graded}) & set(model.grades.names):
+        figures["grades_not_in_training"] = sorted(given)
+    elif graded:
+        # A photo taken for a class with no grade is wrong, and ranks below the mildest.
         figures["grades"] = agreement.grade_figures(
             [row["label"].removesuffix(f", {row['severity']}") for row in graded],
             [row["severity"] for row in graded],
-            [row["grade"] for row in graded],
-            model.grades.names if model.grades.ordered else [],
+            [row["grade"] or "" for row in graded],
+            ["", *model.grades.names] if model.grades.ordered else [],
         )
     if model.attention_mask and overlaps:
         scores = agreement.mask_figures(np.array(overlaps))
         figures["attention_masks"] = scores | model.attention_mask._asdict()
     columns = ["image", "label", "prediction", "confidence", *["severity", "grade"] * bool(graded)]
     return Scored(figures, columns, rows, pictures)
-
-
-def _grade_from_classes(model: Model, reading: Reading) -> str | None:
-    """Where classes carry the grades: the one whose classes are together the most likely."""
-    grades = np.array([model.grades.of_class.get(name, "") for name in model.classes])
-    chances = answers.softmax(reading.logits.astype(float))
-    return max(model.grades.names, key=lambda name: chances[grades == name].sum(), default=None)
 
 
 def _class_figures(model: Model, rows: list[dict[str, Any]], copied: set[str]) -> dict[str, Any]:

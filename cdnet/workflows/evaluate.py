@@ -8,7 +8,7 @@ from upath import UPath
 
 from cdnet import paths
 from cdnet.console import log, some
-from cdnet.data import dataset, masks, sources
+from cdnet.data import dataset, masked_set, masks, sources
 from cdnet.data.listing import NO_CLASS, Photo
 from cdnet.devices import Devices
 from cdnet.errors import UserError
@@ -26,24 +26,33 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
     _check_folder(folder)
     masks.check_colours(colours)
     listing = sources.read(place)
-    given = {photo.split for photo in listing.photos}
+    photos = masked_set.for_lesions(listing.photos) if model.measures_lesions else listing.photos
+    given = {photo.split for photo in photos}
     held_out = next(split for split in ("test", "val", "train", "") if split in given)
-    # A model that never met a mask takes its attention's threshold from the other photos.
-    needs_threshold = model.architecture.outline.attends and not model.attention_mask
+    # The other splits are searched for copies. And a model that never met a mask takes its
+    # attention's threshold from theirs.
+    attends = model.architecture.outline.attends
+    needs_threshold = attends and not model.attention_mask
+    keeps_masks = {True: attends or model.measures_lesions, False: needs_threshold}
     photos = [
-        dataclasses.replace(photo, split="test" if photo.split == held_out else "val")
-        for photo in listing.photos
-        if photo.split == held_out or (needs_threshold and photo.mask)
+        dataclasses.replace(
+            photo,
+            split="test" if photo.split == held_out else "train",
+            mask=photo.mask * keeps_masks[photo.split == held_out],
+        )
+        for photo in photos
     ]
-    if model.measures_lesions:
-        photos = dataset.with_masks(photos)
-    else:
+    if not model.measures_lesions:
         _check_labels(model, photos, place)
     listing = dataclasses.replace(listing, photos=photos)
     data = dataset.survey(listing, model.image_size, model.measures_lesions)
-    dataset.check_readable(photos, data, limit=1)
-    data = dataset.add_masks(data, colours)
+    dataset.check_readable([photo for photo in photos if photo.split == "test"], data, limit=1)
+    data = data.with_masks(colours)
     log.info("Scoring %s photos%s", f"{len(data.split('test')):,}", held_out and f" of {held_out}")
+    # What the data's own train split lacks says nothing about the model.
+    data = dataclasses.replace(
+        data, findings=dataclasses.replace(data.findings, missing_classes={})
+    )
     for line in data.findings.lines():
         log.warning("  %s", line)
 
@@ -59,7 +68,7 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
             yield reading
 
     if needs_threshold:
-        model = classes.with_attention_mask(model, data, data.split("val"), read)
+        model = classes.with_attention_mask(model, data, data.split("train"), read)
         seen.clear()
     scored = goals.of(model.architecture).score(model, data, "test", read)
     note = model.data_note and f"a model that learnt from {model.data_note}"
@@ -79,9 +88,9 @@ def _check_folder(folder: UPath) -> None:
 
 
 def _check_labels(model: Model, photos: list[Photo], place: str) -> None:
-    labels = {photo.label for photo in photos}
+    labels = {photo.label for photo in photos if photo.split == "test"}
     if labels == {NO_CLASS}:
-        can_choose = any(photo.split == "val" for photo in photos)
+        can_choose = any(photo.split == "train" and photo.mask for photo in photos)
         if not (model.attention_mask or can_choose):
             raise UserError(
                 f"{place} has masks and no classes. Score a lesion model on it; or a "

@@ -11,13 +11,13 @@ from cdnet.data.listing import Photo
 from cdnet.data.masks import BACKGROUND, LESION
 from cdnet.data.packs import Column
 from cdnet.evaluation import agreement
-from cdnet.inference import answers, explain
+from cdnet.inference import answers, explain, table
 from cdnet.model_folder import Model
 from cdnet.training.history import Row
 from cdnet.workflows.scoring import Read, Scored
 
 EXPLAINED = 8
-COLUMNS = ["image", "severity_percent", "grade", "status", "mask_percent", "mask_grade", "dice"]
+COLUMNS = [*table.LESION_COLUMNS, "mask_percent", "mask_grade", "dice"]
 
 
 def targets(data: Dataset) -> Column:
@@ -84,5 +84,5 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
 
 
 def _masks(data: Dataset, photos: list[Photo]) -> Column:
-    assert data.mask_cache
-    return Column(data.mask_cache, [photo.mask for photo in photos])
+    assert data.drawn
+    return Column(data.drawn.cache, [photo.mask for photo in photos])

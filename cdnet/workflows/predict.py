@@ -1,6 +1,7 @@
 """Answer for files and folders of photos, as a table and as pictures."""
 
 import collections
+import errno
 import io
 import os
 import posixpath
@@ -12,34 +13,40 @@ from upath import UPath
 from cdnet import paths
 from cdnet.console import Progress, log
 from cdnet.data.listing import Folder
-from cdnet.data.sources import folders
+from cdnet.data.sources import folders, masked
 from cdnet.errors import UserError
 from cdnet.inference.answers import Answer
 from cdnet.inference.predictor import Predictor
 
 # What an earlier `--explain` left among the photos.
-PICTURE = re.compile(r".*\.(heat\.jpg|panels\.jpg|overlay\.jpg|mask\.png)")
+PICTURE = re.compile(r".*\.\w+\.(heat\.jpg|panels\.jpg|overlay\.jpg|mask\.png)")
 
 
-def find(places: Sequence[str], pictures: UPath | None) -> list[str]:
+def find(places: Sequence[str]) -> list[str]:
     """Each photo once, by the path that the user would type."""
     found = []
     for place in places:
         if not (path := paths.as_path(place)).exists():
             raise UserError(f"There is nothing at {place}. Check the path.")
-        if not path.is_dir():
-            found.append(place)
-            continue
-        folder = Folder(path)
-        for name in sorted(folder.walk()):
-            is_ours = (
-                pictures and PICTURE.fullmatch(name) and (path / name).is_relative_to(pictures)
-            )
-            if not is_ours and folders.is_photo(folder, name):
-                found.append(posixpath.join(place, name).removeprefix("./"))
+        names = _photos_in(Folder(path)) if path.is_dir() else None
+        found += [place] if names is None else [posixpath.join(place, name) for name in names]
     if not found:
         raise UserError(f"There are no photos in {', '.join(places)}.")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(re.sub(r"^\./(?!~)", "", name) for name in found))
+
+
+def _photos_in(folder: Folder) -> list[str]:
+    names = [name for name in sorted(folder.walk()) if folders.is_photo(folder, name)]
+    places = list(filter(None, map(masked.PLACE.fullmatch, names)))
+    with_images = {each["above"] for each in places if each["kind"].lower() == "images"}
+    others = set(filter(PICTURE.fullmatch, names)) | {
+        each[0]
+        for each in places
+        if each["kind"].lower() == "masks" and each["above"] in with_images
+    }
+    if others:
+        log.info("Masks and cdnet's own pictures, skipped: %s", f"{len(others):,}")
+    return [name for name in names if name not in others]
 
 
 def run(
@@ -67,4 +74,9 @@ def _save(answer: Answer, folder: UPath, name: str) -> None:
     for kind, picture in answer.pictures.items():
         ending, form = ("png", "PNG") if kind == "mask" else ("jpg", "JPEG")
         picture.save(content := io.BytesIO(), form, quality=90)
-        paths.write_whole(folder / f"{name}.{kind}.{ending}", content.getvalue())
+        try:
+            paths.write_whole(folder / f"{name}.{kind}.{ending}", content.getvalue())
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            log.warning("%s has too long a name for its %s picture", answer.image, kind)

@@ -7,6 +7,7 @@ from typing import Any
 from upath import UPath
 
 from cdnet import paths, tables
+from cdnet.console import some
 from cdnet.data.dataset import Dataset
 from cdnet.report import run_page
 from cdnet.training.history import Row
@@ -46,6 +47,13 @@ def lines(folder: UPath, test: dict[str, Any]) -> list[str]:
         said.append(f"Test Dice {test['dice']:.3f}, concordance {shown(test['severity_ccc'])},")
     note = f": {test['note']}" if test["note"] else ""
     said = [f"{line} on {test['count']:,} photos{note}" for line in said]
+    if unknown := test.get("classes_not_in_training"):
+        said.append(f"The model does not know {some(unknown)}, whose photos all count as errors")
+    if (clean := test.get("without_training_copies")) and clean["count"]:
+        figure = f"{clean['accuracy']:.1%}" if "accuracy" in clean else f"Dice {clean['dice']:.3f}"
+        said.append(f"Without the photos that have a training copy: {figure} on {clean['count']:,}")
+    if unknown := test.get("grades_not_in_training"):
+        said.append(f"Grades are not scored, since the model does not know {some(unknown)}")
     if grades := test.get("grades"):
         said.append(
             f"Grades: {grades['accuracy']:.1%} right, weighted kappa {shown(grades['kappa'])}"

@@ -26,6 +26,7 @@ MAY_CHANGE = {
     "train.log_every",
     "train.profile",
     "data.path",
+    *(name for name in KEYS if name.startswith("severity.")),
 }
 RESULTS = ("model", "predictions.csv", "report.html", "metrics.json")
 WRITTEN = (*RESULTS, "config.json", "history.csv", "checkpoints", EVENTS)
@@ -98,6 +99,10 @@ def begin(
 def is_finished(folder: UPath, config: ConfigDict) -> bool:
     if not all((folder / name).exists() for name in RESULTS):
         return False
+    if config.model.head == "lesions":
+        edges = paths.read_json(folder / "model" / "model.json")["severity_edges"]
+        if edges != sorted(config.severity.values()):
+            return False
     return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
 
 

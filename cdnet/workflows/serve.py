@@ -9,7 +9,7 @@ from typing import Any
 
 import flask
 import numpy as np
-import waitress
+import waitress.server
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from cdnet import tables
@@ -43,7 +43,10 @@ def run(predictor: Predictor, host: str, port: int) -> None:
     predictor.predict(np.zeros((1, 1, 3), np.uint8), explain=True)  # Compiles it.
     print(f"Serving at http://{name}:{port}/ until Ctrl-C", flush=True)
     # Up to twice the limit, an upload is read out, so that the client gets to hear the refusal.
-    waitress.create_server(app, sockets=[listener], max_request_body_size=2 * MAX_UPLOAD).run()
+    server = waitress.server.create_server(
+        app, sockets=[listener], max_request_body_size=2 * MAX_UPLOAD
+    )
+    server.run()
 
 
 def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
@@ -65,7 +68,9 @@ def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
         explain = flask.request.args.get("explain", "0").lower() not in ("0", "false")
         rows, described = [], []
         with one_at_a_time:
-            answers = predictor.stream((file.read() for file in files), top=TOP, explain=explain)
+            answers = predictor.stream(
+                (file.read() for file in files), top=TOP, explain=explain, picture_side=PICTURE_SIDE
+            )
             for file, answer in zip(files, answers, strict=True):
                 answer = dataclasses.replace(answer, image=file.filename or answer.image)
                 rows.append(table.row(answer))
@@ -88,10 +93,5 @@ def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
 
 
 def _described(answer: Answer) -> dict[str, Any]:
-    pictures = {}
-    for kind in answer.pictures.keys() - {"mask"}:
-        answer.pictures[kind].thumbnail(
-            (PICTURE_SIDE * (3 if kind == "panels" else 1), PICTURE_SIDE)
-        )
-        pictures[kind] = pages.data_url(answer.pictures[kind])
+    pictures = {kind: pages.data_url(picture) for kind, picture in answer.pictures.items()}
     return vars(answer) | {"pictures": pictures}

@@ -33,7 +33,7 @@ def run(config: ConfigDict, folder: UPath) -> dict[str, Any]:
     head = check_model(config)
     with run_folder.locked(folder):
         stored = run_folder.check_settings(folder, config)
-        data = dataset.prepare(config.data, head.per_pixel)
+        data = dataset.prepare(config.data, head.per_pixel, head.attends)
         plan = _plan(config.train, data, folder)
         if not run_folder.begin(folder, config, data, plan.steps_per_epoch, stored):
             log.info("This run is finished; there is nothing to do.")

@@ -11,7 +11,10 @@ from cdnet.data import dataset, grades, masks, sources
 from cdnet.data.augment import Augmentation
 from cdnet.data.listing import Photo
 from cdnet.errors import UserError
-from tests.helpers import MASK_COLOURS, encoded, write_masked
+from cdnet.inference import answers
+from cdnet.inference.forward import Reading
+from cdnet.model_folder import Model
+from tests.helpers import MASK_COLOURS, encoded, write_masked, write_photos
 
 MASK = np.random.default_rng(0).integers(0, 3, (9, 12), np.uint8)
 
@@ -35,6 +38,7 @@ def with_palette(order):
     ids=["colour", "palette", "indices", "grey", "transparent", "own colours"],
 )
 def test_masks_as_people_save_them(image, colours):
+    colours = colours or masks.usual_colours([io.BytesIO(encoded(image))])
     np.testing.assert_array_equal(masks.read(io.BytesIO(encoded(image)), colours), MASK)
 
 
@@ -48,6 +52,7 @@ def prepare(folder):
     "pixels, message",
     [
         (np.full((72, 96, 3), (1, 2, 250), np.uint8), "3.png: unknown colours '#0102fa'"),
+        (np.full((72, 96), 255, np.uint8), "3.png: unknown colours '#ffffff'"),
         (np.zeros((96, 72, 3), np.uint8), "96×72 when upright, and its mask is 72×96"),
     ],
 )
@@ -63,6 +68,27 @@ def test_masks_of_lesions_alone_are_refused(tmp_path):
         Image.open(file).getchannel("R").save(file)
     with pytest.raises(UserError, match="No mask has a pixel of leaf"):
         prepare(tmp_path)
+
+
+def test_grey_masks_that_may_mean_the_opposite_are_refused(tmp_path):
+    for file in write_masked(tmp_path, {"train": 8}).glob("*/masks/*"):
+        Image.open(file).convert("L").point(lambda v: {103: 255, 76: 128}.get(v, 0)).save(file)
+    with pytest.raises(UserError, match="white may be the leaf"):
+        prepare(tmp_path)
+
+
+def test_a_split_outside_images_is_not_lost(tmp_path):
+    write_photos(write_masked(tmp_path, {"train": 2}), ["test/rust/1.png"])
+    with pytest.raises(UserError, match="test/rust/1"):
+        sources.read(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "table", ["image,label\nimages/0.png,rust", "image,mask\nimages/0.png,masks/0.png"]
+)
+def test_a_table_beside_masks(tmp_path, table):
+    (write_masked(tmp_path, {"": 1}) / "table.csv").write_text(table)
+    assert [photo.mask for photo in sources.read(str(tmp_path)).photos] == ["masks/0.png"]
 
 
 def test_photos_and_masks_pair_by_name_within_a_split(tmp_path):
@@ -81,7 +107,7 @@ def test_photos_keep_their_aspect_and_masks_get_their_augmentation(tmp_path):
         shutil.copy(file.parents[1] / "masks" / file.name, file)
     data = prepare(tmp_path)
     pixels = data.cache.read([photo.name for photo in data.photos])
-    shares = data.mask_cache.read([photo.mask for photo in data.photos])
+    shares = data.drawn.cache.read([photo.mask for photo in data.photos])
     assert shares[:, :24].any(-1).all() and not shares[:, 24:].any()
     pixels, shares = Augmentation(0.7, 0.2, 180, True).windows(
         pixels, shares, 16, jax.random.key(0)
@@ -102,3 +128,19 @@ def test_photos_keep_their_aspect_and_masks_get_their_augmentation(tmp_path):
 def test_grades_are_put_in_order(given, order, wanted):
     photos = [Photo("", "rust", "train", severity=grades.plain(grade)) for grade in given]
     assert grades.find(photos, order).names == wanted
+
+
+@pytest.mark.parametrize(
+    "rows, of_class, outputs",
+    [
+        ("healthy: rust: rust:1 rust:2", {"healthy": ""}, 2),
+        ("healthy: slight:1 bad:2", {"healthy": "", "slight": "1", "bad": "2"}, 0),
+    ],
+)
+def test_a_class_with_no_grade_is_given_none(rows, of_class, outputs):
+    pairs = [row.split(":") for row in rows.split()]
+    found = grades.find([Photo("", label, "train", severity=grade) for label, grade in pairs], ())
+    assert (found.of_class, found.outputs) == (of_class, outputs)
+    model = Model(None, list(of_class), 0, {}, grades=found)
+    reading = Reading(np.eye(len(of_class))[0], np.array([0, 1]), None, {}, {})
+    assert answers.diagnose(model, "", reading).grade is None

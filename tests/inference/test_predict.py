@@ -14,7 +14,7 @@ from PIL import Image
 import cdnet
 from cdnet.inference import explain
 from cdnet.main import main
-from tests.helpers import encoded, leaf, read_csv, read_metrics, train_words
+from tests.helpers import encoded, leaf, read_csv, read_metrics, train_words, write_photos
 
 # The program, in a process in which any use of the network fails.
 OFFLINE = """
@@ -78,6 +78,43 @@ def test_rotated_cmyk_and_png_copies_agree(predictor):
 def test_an_endless_stream_is_answered_as_it_comes(predictor):
     answers = itertools.islice(predictor.stream(itertools.repeat(leaf(0))), 20)
     assert [answer.image for answer in answers] == list(map(str, range(20)))
+
+
+def test_photos_that_their_owner_closes_or_reuses(predictor, leaves):
+    files, frame = sorted(leaves.glob("*/*"))[::7], np.zeros((48, 48, 3), np.uint8)
+
+    def closing(way):
+        for file in files:
+            with way(file) as photo:
+                yield photo
+
+    def reused():
+        for file in files:
+            frame[:] = Image.open(file)
+            yield frame
+
+    wanted = [answer.top for answer in predictor.predict(files)]
+    for photos in (closing(Image.open), closing(lambda file: file.open("rb")), reused()):
+        assert [answer.top for answer in predictor.predict(photos)] == wanted
+
+
+def test_odd_file_names(classifier, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("~leaf.png", "a" * 220 + ".png", "b" * 250 + ".png"):
+        leaf(0).save(name)
+    assert main(["predict", str(classifier), ".", "--out=t.csv", "--explain=why"]) == 0
+    assert [bool(row["prediction"]) for row in read_csv(tmp_path / "t.csv")] == [True] * 3
+    assert len(list(tmp_path.glob("why/*.heat.jpg"))) == 2
+
+
+def test_eval_names_copies_and_unknown_classes(classifier, tmp_path, capsys):
+    names = ["train/synthetic rust/0.png", "test/synthetic rust/1.png", "test/scab/2.png"]
+    data = write_photos(tmp_path / "data", names)
+    shutil.copy(data / names[0], data / "test/synthetic rust")
+    assert main(["eval", str(classifier), str(data), f"--out={tmp_path}/out"]) == 0
+    test = read_metrics(tmp_path / "out")["test"]
+    assert (test["count"], test["without_training_copies"]["count"]) == (3, 2)
+    assert "does not know 'scab'" in capsys.readouterr().out
 
 
 def test_statuses(predictor):

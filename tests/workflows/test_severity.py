@@ -34,7 +34,7 @@ def dice_of_files(data, pictures):
 def test_the_lesion_model_learns_and_predict_gives_what_was_scored(masked, measurer, tmp_path):
     test, table = read_metrics(measurer)["test"], tmp_path / "table.csv"
     assert test["count"] == 12 and test["dice"] > 0.8 and test["severity_ccc"] > 0.9
-    words = [str(measurer), str(masked / "val" / "images"), f"--out={table}"]
+    words = [str(measurer), str(masked / "val"), f"--out={table}"]
     assert main(["predict", *words, f"--explain={tmp_path}"]) == 0
     assert dice_of_files(masked / "val", tmp_path) == pytest.approx(test["dice"], abs=1e-3)
     assert Image.open(tmp_path / "0.png.overlay.jpg").size == (96, 72)
@@ -57,6 +57,14 @@ def test_a_photo_with_no_leaf_has_no_severity(measurer):
     frames = [Image.new("RGB", (80, 50), colour) for colour in ("white", "black", (92, 80, 66))]
     answers = cdnet.load(measurer).predict(frames)
     assert {(a.status, a.severity_percent, a.grade) for a in answers} == {("no_leaf", None, None)}
+
+
+def test_new_edges_need_no_training(masked, measurer, tmp_path):
+    run = shutil.copytree(measurer, tmp_path / "run")
+    edges = {"severity.mild": 90, "severity.medium": 95, "severity.severe": 99}
+    assert main(train_words(masked, run, LESIONS | edges, "lesions")) == 0
+    assert {row["grade"] for row in read_csv(run / "predictions.csv")} == {"healthy"}
+    assert read_csv(run / "history.csv") == read_csv(measurer / "history.csv")
 
 
 def test_a_lesion_run_resumes_exactly(masked, tmp_path):

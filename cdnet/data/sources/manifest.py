@@ -1,6 +1,7 @@
 """A CSV with the columns image and label, and optionally split, group, severity and mask."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import posixpath
@@ -12,7 +13,7 @@ from upath import UPath
 from cdnet import tables
 from cdnet.console import some
 from cdnet.data import grades
-from cdnet.data.listing import SPLIT_NAMES, Folder, Listing, Photo, composed
+from cdnet.data.listing import NO_CLASS, SPLIT_NAMES, Folder, Listing, Photo, composed
 from cdnet.data.sources import folders, masked
 from cdnet.errors import UserError
 
@@ -30,6 +31,7 @@ def read(path: UPath, label_column: str = "label", photo_folder: str = "") -> Li
     photos: dict[str, tuple[int, Photo]] = {}
     for line, row in _rows(path, label_column):
         where = f"{path}, line {line}"
+        row.setdefault("label", NO_CLASS)
         for column in ("image", "label"):
             if not row[column]:
                 raise UserError(f"{where}: the {column} is empty. Fill it in, or delete the row.")
@@ -70,7 +72,11 @@ def read_from_folder(folder: Folder, names: Sequence[str]) -> Listing | None:
     listing = next(iter(found.values()))
     by_folder = (masked.read(folder, names) or folders.read(folder, names)).photos
     if len(found) == 1 and len({photo.label for photo in by_folder}) < 2:
-        return listing
+        beside = {photo.name: photo.mask for photo in by_folder}
+        photos = [
+            dataclasses.replace(p, mask=p.mask or beside.get(p.name, "")) for p in listing.photos
+        ]
+        return dataclasses.replace(listing, photos=photos)
     if all(set(listing.photos) <= set(by_folder) for listing in found.values()):
         return None
     raise UserError(
@@ -121,7 +127,7 @@ def _lines(path: UPath) -> list[str]:
     try:
         return io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
     except UnicodeDecodeError as error:
-        might_be_one = b"label" in content.replace(b"\0", b"").lower()
+        might_be_one = re.search(b"label|mask", content.replace(b"\0", b"").lower())
         raise (UserError if might_be_one else NotAManifest)(
             f'{path} is not UTF-8 text. Save a table as "CSV UTF-8"; unpack an archive first.'
         ) from error
@@ -134,7 +140,7 @@ def _header(path: UPath, lines: list[str], label_column: str) -> tuple[int, str,
             text = line[: csv.field_size_limit()]
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
             names = _names(cells, label_column)
-            if "image" in names and "label" in names:
+            if "image" in names and ("label" in names or "mask" in names):
                 return number, delimiter, names
     raise NotAManifest(
         f"{path} needs a header with the columns image and {label_column}, separated by commas, "

@@ -37,9 +37,9 @@ def read(folder: Folder, names: Sequence[str]) -> Listing | None:
         log.warning("Masks with no photo, skipped: %s (%s).", f"{len(spare):,}", some(spare))
 
     places = {s: (m["above"] + m["below"]).split("/")[:-1] for s, m in photos.items()}
-    others = [[part for part in p if part.lower() not in SPLIT_NAMES] for p in places.values()]
-    shared = len(posixpath.commonprefix(others))
-    labelled = all(len(parts) > shared for parts in others)
+    nested = [[part for part in p if part.lower() not in SPLIT_NAMES] for p in places.values()]
+    shared = len(posixpath.commonprefix(nested))
+    labelled = all(len(parts) > shared for parts in nested)
     listed = [
         Photo(
             photos[stem][0],
@@ -47,7 +47,7 @@ def read(folder: Folder, names: Sequence[str]) -> Listing | None:
             next((SPLIT_NAMES[p.lower()] for p in places[stem] if p.lower() in SPLIT_NAMES), ""),
             mask=masks[stem][0] if stem in masks else "",
         )
-        for stem, parts in zip(photos, others, strict=True)
+        for stem, parts in zip(photos, nested, strict=True)
     ]
     if len({bool(photo.split) for photo in listed}) > 1:
         loose = [photo.name for photo in listed if not photo.split]
@@ -55,4 +55,15 @@ def read(folder: Folder, names: Sequence[str]) -> Listing | None:
             f"{folder.root} has split folders, and photos outside them: {some(loose, 3)}. Move "
             "those, or rename their folder to train, val or test."
         )
-    return Listing(folder, listed)
+    others = [
+        name for name in names if not PLACE.fullmatch(name) and folders.is_photo(folder, name)
+    ]
+    held = {None, *(photo.split for photo in listed)}
+    if lost := [
+        name for name in others if {SPLIT_NAMES.get(p) for p in name.lower().split("/")} - held
+    ]:
+        raise UserError(
+            f"{folder.root} has images/ beside masks/, and a split whose photos are in neither: "
+            f"{some(lost, 3)}. Move them into an images/ of their own."
+        )
+    return Listing(folder, listed, others)

@@ -1,0 +1,80 @@
+"""Read and check the masks of a whole data set."""
+
+import dataclasses
+
+import numpy as np
+
+from cdnet.console import log, some
+from cdnet.data import cache, decode, masks
+from cdnet.data.cache import PhotoCache
+from cdnet.data.listing import NO_CLASS, Files, Photo
+from cdnet.errors import UserError
+
+SAMPLE = 24  # Masks, to find a set's colours by.
+
+
+@dataclasses.dataclass(frozen=True)
+class Masks:
+    cache: PhotoCache  # Each class's share of each pixel, by the mask's name.
+    colours: tuple[str, ...]
+
+    def check_can_teach(self) -> None:
+        for index in (masks.LEAF, masks.LESION):
+            if not any(self.cache.read([name])[..., index].any() for name in self.cache.places):
+                raise UserError(
+                    f"No mask has a pixel of {masks.CLASSES[index]}. Masks must mark both the leaf "
+                    f"and its lesions; if they do, {masks.NAME_THEM}."
+                )
+
+
+def for_lesions(photos: list[Photo]) -> list[Photo]:
+    """Those that have a mask, without their classes."""
+    if len(bare := [photo.name for photo in photos if not photo.mask]) == len(photos):
+        raise UserError(
+            "A lesion model needs masks, and these photos have none. Put images/ beside masks/, "
+            "or give the CSV a mask column."
+        )
+    if bare:
+        log.warning("Photos with no mask, skipped: %s (%s).", f"{len(bare):,}", some(bare))
+    return [dataclasses.replace(photo, label=NO_CLASS) for photo in photos if photo.mask]
+
+
+def build(
+    files: Files, photos: list[Photo], decoded: PhotoCache, given: tuple[str, ...]
+) -> Masks | None:
+    """Of whichever photos have one. A bad mask is never just skipped."""
+    if not (names := sorted({photo.mask for photo in photos} - {""})):
+        return None
+    sample = names[:: -(-len(names) // SAMPLE)]
+    try:
+        colours = given or masks.usual_colours(map(files.open, sample))
+    except FileNotFoundError as error:
+        raise UserError(f"A mask is missing: {error.filename}. Check its path.") from error
+    drawn, bad = cache.build_masks(files, names, decoded.size, colours)
+    if bad:
+        raise UserError(
+            f"Masks that cannot be read as {', '.join(colours)}: {len(bad):,}.\n"
+            + "".join(f"  {name}: {reason}\n" for name, reason in list(bad.items())[:5])
+            + "Save all masks alike, as PNG, with no smoothing at the edges. If they are, "
+            + f"{masks.NAME_THEM}."
+        )
+    for photo in photos:
+        if photo.mask:
+            _check_shape(photo.name, decoded.shapes[photo.name], drawn.shapes[photo.mask])
+    _, leaf, lesion = drawn.read(sample).sum((0, 1, 2))
+    if not given and lesion > leaf > 0 and colours[masks.LESION] == "#ffffff":
+        raise UserError(
+            "These masks have more white than grey, so white may be the leaf and not the lesion. "
+            f"To say which, {masks.NAME_THEM}."
+        )
+    meanings = zip(masks.CLASSES, colours, strict=True)
+    log.info("Masks: %s", ", ".join(f"{kind} is {colour}" for kind, colour in meanings))
+    return Masks(drawn, colours)
+
+
+def _check_shape(name: str, photo: tuple[int, int], mask: tuple[int, int]) -> None:
+    if np.ptp([decode.fitted(photo, 200), decode.fitted(mask, 200)], axis=0).max() > 2:
+        raise UserError(
+            f"'{name}' is {photo[1]}×{photo[0]} when upright, and its mask is "
+            f"{mask[1]}×{mask[0]}. Give the mask the photo's shape."
+        )
