@@ -51,7 +51,14 @@ def show_messages() -> None:
     log.handlers = [_AboveTheBar()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    for library in ("huggingface_hub", "pooch", "matplotlib", "onnx_ir", "waitress.queue"):
+    for library in (
+        "huggingface_hub",
+        "pooch",
+        "matplotlib",
+        "jax2onnx",
+        "onnx_ir",
+        "waitress.queue",
+    ):
         logging.getLogger(library).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="PIL")  # About tags, without naming the file.
     # A failed save reaches cdnet as one error, but Orbax also logs it from each of its threads, and

@@ -9,6 +9,7 @@ from cdnet import __version__
 from cdnet.errors import Stopped, UserError
 
 OVERRIDE = "--config."
+SETTINGS = "Change any setting with --config.KEY=VALUE, e.g. --config.data.path=DIR."
 COMMANDS = {
     "train": "Prepare the data, train, score and write the run folder. Run again, it resumes.",
     "prepare": "Only download and cache, ahead of a cluster job.",
@@ -33,11 +34,9 @@ def make_parser() -> argparse.ArgumentParser:
     }
     for name in ("train", "prepare", "sweep"):
         command[name].add_argument(
-            "--config", required=True, help="a config file, or a shipped one such as plantdoc"
+            "--config", required=True, help="a config file, or a shipped one such as custom"
         )
-        command[
-            name
-        ].epilog = "Change any setting with --config.KEY=VALUE, e.g. --config.data.path=DIR."
+        command[name].epilog = SETTINGS
     command["train"].add_argument("--workdir", help="the run folder (default: runs/<config name>)")
     hosts = command["train"].add_argument_group("several hosts")
     hosts.add_argument(
@@ -97,9 +96,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if flags and flags[0].startswith("--") and flags[0] not in ("--help", "--version"):
         flags.insert(0, "train")
     parser = make_parser()
-    arguments = parser.parse_args(
+    arguments, unknown = parser.parse_known_args(
         flags or ["--help"] * (not overrides), argparse.Namespace(overrides=overrides)
     )
+    if unknown:
+        hint = f". {SETTINGS}" if "config" in arguments else ""
+        parser.error(f"{arguments.command} does not take {' '.join(unknown)}{hint}")
     if overrides and "config" not in arguments:
         parser.error(f"{arguments.command} takes no {OVERRIDE}KEY settings")
     return arguments
@@ -122,6 +124,10 @@ def main(words: Sequence[str] | None = None) -> int:
         return 141
     except UserError as error:
         return process.fail(str(error), 2)
+    except (FileExistsError, NotADirectoryError) as error:
+        return process.fail(
+            f"A file lies where a folder is needed: {error.filename}. Choose another path.", 2
+        )
     except OSError as error:
         return process.fail(
             f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) can be written and "

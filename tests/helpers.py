@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -11,6 +12,7 @@ from cdnet.data import synthetic
 from cdnet.models.layers import Numerics
 from cdnet.models.network import Architecture, Network
 
+STORED = Path(__file__).parent / "stored" / "format-1"
 # Augmentation, dropout and batch norm are all on. `leaves` gives 7 steps an epoch.
 SMALL = {
     "data.image_size": 32,

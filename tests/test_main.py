@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cdnet.main import main, parse
-from tests.helpers import train_words, write_photos
+from tests.helpers import STORED, train_words, write_photos
 
 
 def test_help_imports_nothing_heavy():
@@ -48,7 +48,26 @@ def test_a_folder_without_classes(tmp_path, capsys):
 def test_a_work_folder_that_cannot_be_made(leaves, tmp_path, capsys):
     (tmp_path / "file").touch()
     assert main(train_words(leaves, tmp_path / "file" / "run")) == 2
-    assert "can be written" in capsys.readouterr().err
+    assert "A file lies where a folder is needed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["predict", "DATA", "MODEL"], "holds no model"),
+        (["predict", "MODEL", "nope.jpg"], "There is nothing at nope.jpg"),
+        (["predict", "MODEL", "DATA", "--out=a.xlsx"], "must name a CSV file"),
+        (["predict", "MODEL", "DATA", "--min-confidence=70"], "from 0 to 1"),
+        (["train", "--config=lesions", "--config.data.path", "DATA"], "needs masks"),
+        (["train", "--config=plantvillage", "--config.data.path", "DATA"], "clear them"),
+        (["sweep", "--config=custom"], "as ablations/modules does"),
+    ],
+)
+def test_other_mistakes(leaves, tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    places = {"DATA": str(leaves), "MODEL": str(STORED / "classifier")}
+    assert main([places.get(word, word) for word in words]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_prepare_fills_the_cache(leaves, tmp_path, monkeypatch):

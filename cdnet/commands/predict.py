@@ -22,8 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
     process.tune()
     pictures = paths.as_path(arguments.explain) if arguments.explain else None
-    photos = predict.find(arguments.photos)
     predictor = cdnet.load(arguments.model)
+    photos = predict.find(arguments.photos)
     if arguments.top > 1 and predictor.model.measures_lesions:
         raise UserError("--top is for classifiers, and this model measures lesions.")
     for caution in predictor.model.cautions():
@@ -37,7 +37,9 @@ def _output(name: str | None) -> contextlib.AbstractContextManager[IO[str]]:
     if not name:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         return contextlib.nullcontext(sys.stdout)
-    if (path := paths.as_path(name)).is_file():
+    if (path := paths.as_path(name)).is_dir() or path.suffix.lower() not in ("", ".csv", ".txt"):
+        raise UserError(f"--out must name a CSV file, such as answers.csv, and not {name}.")
+    if path.is_file():
         with path.open("rb") as file:
             if (start := file.read(64)) and not start.startswith(OWN_HEADERS):
                 raise UserError(f"{name} is not a table of predictions. Choose another --out.")

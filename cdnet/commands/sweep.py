@@ -15,7 +15,9 @@ def run(arguments: argparse.Namespace) -> None:
     if not part or int(part[1]) >= int(part[2]):
         raise UserError(f"--part must be I/N, with I from 0 to N - 1, not {arguments.part}.")
     process.tune()
-    declared = config.declared(arguments.config, "get_sweep", Sweep, "a cdnet.sweeps.Sweep")
+    declared = config.declared(
+        arguments.config, "get_sweep", Sweep, "a cdnet.sweeps.Sweep, as ablations/modules does"
+    )
     folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
     runs = sweep.plan(arguments.config, arguments.overrides, declared, arguments.seeds, folder)
     failures = sweep.run_each(runs[int(part[1]) :: int(part[2])])

@@ -167,7 +167,10 @@ def _choose(photos: list[Photo], include: Sequence[str], exclude: Sequence[str])
             log.warning("%s names classes that the data lacks: %s", key, some(absent, 20))
     kept = (wanted or labels) - unwanted
     if not kept & labels:
-        raise UserError(f"data.include and data.exclude leave none of {some(sorted(labels))}.")
+        raise UserError(
+            f"data.include and data.exclude leave none of {some(sorted(labels))}. "
+            "To use every class, clear them: --config.data.include= --config.data.exclude="
+        )
     chosen = [photo for photo in photos if photo.label in kept]
     if lost := sorted({photo.split for photo in photos} - {photo.split for photo in chosen}):
         raise UserError(

@@ -58,7 +58,10 @@ def assert_trains(words):
 
 
 def test_shellcheck():
-    scripts = [*LAUNCH.glob("*.sh"), LAUNCH.parent / ".ci" / "run"]
+    scripts = [
+        *LAUNCH.glob("*.sh"),
+        *(LAUNCH.parent / name for name in (".ci/run", "tests/wheel.sh")),
+    ]
     subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=True)
 
 
