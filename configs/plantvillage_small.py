@@ -11,7 +11,7 @@ def get_config():
     config.augment.flip = True
     config.model.backbone = "mobilenetv2"
     config.train.batch_size = 32
-    config.train.epochs = 80
+    config.train.epochs = 70
     config.train.optimizer = "adamw"
     config.train.learning_rate = 5e-3
     config.train.weight_decay = 0.05

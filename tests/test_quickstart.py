@@ -9,10 +9,13 @@ from PIL import Image
 from scipy import ndimage
 
 import cdnet
+from cdnet import paths
 from cdnet.data import masks, synthetic
+from cdnet.errors import UserError
 from cdnet.inference import explain
 from cdnet.main import main
-from tests.helpers import read_metrics
+from cdnet.models import pretrained
+from tests.helpers import read_metrics, train_words
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +42,32 @@ def test_what_is_no_leaf_is_unfamiliar(quickstart):
     assert [answer.status for answer in answers] == ["unfamiliar"] * 6
 
 
-def test_the_heat_maps_peak_is_on_or_beside_a_lesion(quickstart):
+def peaks_beside_lesions(run, count, size):
+    """The share of heat maps that peak within 4% of the photo of a lesion, and chance's share."""
     rng, hits, chance = np.random.default_rng(1), [], []
-    drawn = [synthetic.draw(disease, rng) for disease in ("blight", "mildew", "rust") * 32]
-    answers = cdnet.load(quickstart[0]).predict([pixels for pixels, _ in drawn], explain=True)
+    drawn = [synthetic.draw(name, rng, size) for name in ("blight", "mildew", "rust") * count]
+    answers = cdnet.load(run).predict([pixels for pixels, _ in drawn], explain=True)
     for (pixels, mask), answer in zip(drawn, answers, strict=True):
-        near = ndimage.distance_transform_edt(mask != masks.LESION) <= 4
+        near = ndimage.distance_transform_edt(mask != masks.LESION) <= size / 24
         hottest = pixels + (np.array(explain.HEAT_COLOURS[-1]) - pixels) * 150 / 255
         hits.append(near.flat[np.abs(answer.pictures["heat"] - hottest).sum(-1).argmin()])
         chance.append(near.mean())
-    print(f"hits {np.mean(hits):.0%}, by chance {np.mean(chance):.0%}")
-    assert np.mean(hits) > 3 * np.mean(chance)
+    print(f"Peaks: {np.mean(hits):.0%} beside a lesion, by chance {np.mean(chance):.0%}")
+    return np.mean(hits), np.mean(chance)
+
+
+def test_its_heat_maps_peak_on_or_beside_a_lesion(quickstart):
+    hits, chance = peaks_beside_lesions(quickstart[0], 32, 96)
+    assert hits > 3 * chance
+
+
+def test_so_do_the_recommended_recipes(tmp_path):
+    try:
+        pretrained.find("dinov2_small")
+    except UserError:
+        pytest.skip("the weights cannot be downloaded here")
+    synthetic.write(paths.as_path(tmp_path / "data"), per_class=20, size=140)
+    settings = {"model.backbone": "dinov2_small", "data.image_size": 140}
+    assert main(train_words(tmp_path / "data", tmp_path / "run", settings, "custom")) == 0
+    hits, chance = peaks_beside_lesions(tmp_path / "run", 16, 140)
+    assert hits > 0.8 > 8 * chance

@@ -7,10 +7,10 @@ from cdnet.data import decode, masks
 from cdnet.inference import answers
 from cdnet.inference.forward import Reading
 from cdnet.model_folder import Model
-from cdnet.models.head import EVIDENCE
+from cdnet.models.layers import EVIDENCE
 
 HEAT_SIDE = 1024  # The most, for pictures that are only to look at.
-PANEL_SIDE = 320
+PANEL_SIDE = 256
 CAPTION = 24
 HEAT_COLOURS = ((0, 40, 255), (0, 220, 255), (255, 230, 0), (255, 0, 0))  # From cold to hot.
 PALETTE = np.array([ImageColor.getrgb(colour) for colour in masks.USUAL_COLOURS[0]], np.uint8)
@@ -49,8 +49,7 @@ def heat(pixels: decode.Pixels, evidence: np.ndarray) -> Image.Image:
 
 
 def panels(pixels: decode.Pixels, maps: dict[str, np.ndarray]) -> Image.Image:
-    small = Image.fromarray(pixels)
-    small.thumbnail((PANEL_SIDE, PANEL_SIDE))
+    small = Image.fromarray(pixels).resize(decode.fitted(pixels.shape[1::-1], PANEL_SIDE))
     heats = {name: heat(np.asarray(small), each) for name, each in maps.items()}
     return side_by_side({"Photo": small} | heats)
 

@@ -12,6 +12,8 @@ from cdnet.data.augment import normalise
 from cdnet.data.masks import BACKGROUND
 from cdnet.models.network import Network, Outputs, Variables
 
+Planes = dict[str, Any]  # Of height × width, by name.
+
 
 class Reading(NamedTuple):
     """Of one photo or, with one more axis in front, of a batch."""
@@ -19,8 +21,8 @@ class Reading(NamedTuple):
     logits: Any  # For the photo, or for each pixel.
     grade_logits: Any
     embedding: Any  # A unit vector, to compare photos by.
-    evidence: dict[str, Any]  # Class activation maps, by the place in the network.
-    attention: dict[str, Any]  # Spatial gates, by stage.
+    evidence: Planes  # Class activation maps, by the place in the network.
+    attention: Planes  # Spatial gates, by stage.
 
     def photos(self) -> Iterator["Reading"]:
         leaves, structure = jax.tree.flatten(self)
@@ -30,18 +32,14 @@ class Reading(NamedTuple):
 
 def forward(network: Network, explain: bool, variables: Variables, inputs: jax.Array) -> Reading:
     x = inputs if network.from_features else normalise(inputs)
-    outputs: Any
-    outputs, kept = network.apply(
-        variables, x, train=False, mutable=["watched", "attention"] if explain else []
-    )
-    watched, attention = (kept.get(kind, {}).get("head", {}) for kind in ("watched", "attention"))
-    return Reading(
-        outputs.logits.astype(jnp.float32),
-        outputs.grade_logits,
-        _embedding(outputs, inputs),
-        _evidence(network, variables, x, outputs, watched) if watched else {},
-        {name: gate.astype(jnp.float32) for name, gate in attention.items()},
-    )
+    evidence: Planes = {}
+    attention: Planes = {}
+    if explain and not network.architecture.outline.per_pixel:
+        outputs, evidence, attention = _explained(network, variables, x)
+    else:
+        outputs = network.apply(variables, x, train=False)
+    logits = outputs.logits.astype(jnp.float32)
+    return Reading(logits, outputs.grade_logits, _embedding(outputs, inputs), evidence, attention)
 
 
 def _embedding(outputs: Outputs, pixels: jax.Array) -> jax.Array:
@@ -59,26 +57,27 @@ def _embedding(outputs: Outputs, pixels: jax.Array) -> jax.Array:
     return pooled * jax.lax.rsqrt(jnp.square(pooled).sum(-1, keepdims=True) + 1e-12)
 
 
-def _evidence(
-    network: Network,
-    variables: Variables,
-    x: jax.Array,
-    outputs: Outputs,
-    watched: dict[str, jax.Array],
-) -> dict[str, jax.Array]:
-    """Gradient times activation, for the chosen class's lead over the mean class.
+def _explained(network: Network, variables: Variables, x: jax.Array) -> tuple[Any, Planes, Planes]:
+    """Evidence is gradient times activation, for the chosen class's lead over the mean class.
 
-    Activations are centred over each map: what all cells share, like a class token, has no place.
+    Activations are centred over each map: what all cells share has no place.
     """
-    chosen = jax.nn.one_hot(outputs.logits.argmax(-1), network.architecture.classes)
 
-    def lead(nudges: dict[str, jax.Array]) -> jax.Array:
-        nudged = variables | {"perturbations": {"head": nudges}}
-        again: Any = network.apply(nudged, x, train=False, maps=outputs.maps)
-        return (again.logits * (chosen - chosen.mean(-1, keepdims=True))).sum()
+    def lead(nudges: Variables) -> tuple[jax.Array, Any]:
+        outputs: Any
+        nudged = variables | ({"perturbations": nudges} if nudges else {})
+        outputs, kept = network.apply(nudged, x, train=False, mutable=["watched", "attention"])
+        # JAX would sort a plain dict.
+        watched = {part: collections.OrderedDict(maps) for part, maps in kept["watched"].items()}
+        gates = kept.get("attention", {}).get("head", {})
+        return (outputs.logits.max(-1) - outputs.logits.mean(-1)).sum(), (outputs, watched, gates)
 
-    gradients = jax.grad(lead)(jax.tree.map(jnp.zeros_like, watched))
-    return collections.OrderedDict(  # JAX would sort a plain one.
-        (name, (gradients[name] * (maps - maps.mean((1, 2), keepdims=True))).sum(-1))
-        for name, maps in watched.items()
-    )
+    _, (_, shapes, _) = jax.eval_shape(lead, {})
+    zeros = {part: dict(jax.tree.map(jnp.zeros_like, maps)) for part, maps in shapes.items()}
+    gradients, (outputs, watched, gates) = jax.grad(lead, has_aux=True)(zeros)
+    evidence: Planes = collections.OrderedDict()
+    for part in ("backbone", "head"):
+        for name, maps in watched.get(part, {}).items():
+            centred = maps - maps.mean((1, 2), keepdims=True)
+            evidence.setdefault(name, (gradients[part][name] * centred).sum(-1))
+    return outputs, evidence, {name: gate.astype(jnp.float32) for name, gate in gates.items()}

@@ -11,8 +11,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cdnet.models.head import EVIDENCE, Head
-from cdnet.models.layers import BatchNorm, Conv, Maps, Numerics, halve_by_max
+from cdnet.models.head import Head
+from cdnet.models.layers import EVIDENCE, BatchNorm, Conv, Maps, Numerics, halve_by_max, watch
 
 WIDTHS = (32, 64, 64, 128)
 DROPOUT = 0.25
@@ -156,4 +156,4 @@ class ChannelSpatial(Head):
             x, gate = stage(x, maps[index] if maps else None)
             if gate is not None and self.is_mutable_collection("attention"):
                 self.put_variable("attention", f"Stage {index + 1}", gate[..., 0])
-        return self.watch(EVIDENCE, x.astype(jnp.float32)).mean((1, 2))
+        return watch(self, EVIDENCE, x.astype(jnp.float32)).mean((1, 2))

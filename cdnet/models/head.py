@@ -8,7 +8,6 @@ from jaxtyping import Array, Float
 from cdnet.models.layers import Maps, Numerics
 
 COARSEST = 0  # As a stride: whichever is the backbone's last.
-EVIDENCE = "Class evidence"  # The watched map that stands for the whole model.
 
 
 class Head(nn.Module):
@@ -37,10 +36,3 @@ class Head(nn.Module):
         self, images: Maps, maps: list[Maps], *, train: bool
     ) -> Float[Array, "batch ... feature"]:
         raise NotImplementedError
-
-    @nn.nowrap
-    def watch(self, name: str, x: Maps) -> Maps:
-        """Offer a map for class activation mapping."""
-        if self.is_mutable_collection("watched"):
-            self.put_variable("watched", name, x)
-        return self.perturb(name, x)

@@ -15,6 +15,7 @@ from cdnet.models.cpu_forms import Maps
 # Flax's 0.99 leaves stale statistics after a short fine-tune.
 BATCH_NORM_MOMENTUM = 0.9
 BATCH_NORM_EPSILON = 1e-5
+EVIDENCE = "Class evidence"  # The first map watched under this name stands for the whole model.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +93,13 @@ class BatchNorm(nn.Module):
             mean, variance = running_mean.value, running_variance.value
         scale = scale * jax.lax.rsqrt(variance + BATCH_NORM_EPSILON)
         return (x * scale + (bias - mean * scale)).astype(x.dtype)
+
+
+def watch(module: nn.Module, name: str, x: Maps) -> Maps:
+    """Offer a map for class activation mapping."""
+    if module.is_mutable_collection("watched"):
+        module.put_variable("watched", name, x)
+    return module.perturb(name, x)
 
 
 def quads(x: Maps) -> Float[Array, "batch height 2 width 2 channel"]:

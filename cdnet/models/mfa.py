@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdnet.models.head import EVIDENCE, Head
-from cdnet.models.layers import Maps
+from cdnet.models.head import Head
+from cdnet.models.layers import EVIDENCE, Maps, watch
 
 CHANNELS = 512
 LSTM_WIDTH = 256
@@ -101,14 +101,14 @@ class MFAHead(Head):
         self, images: Maps, maps: list[Maps], *, train: bool
     ) -> Float[Array, "batch feature"]:
         batch, height, width, channels = maps[0].shape
-        cells = self.watch(EVIDENCE, maps[0].astype(jnp.float32))
+        cells = watch(self, EVIDENCE, maps[0].astype(jnp.float32))
         cells = cells.reshape(batch, height * width, channels)
         if self.reads_only_the_mean:
             return cells.mean(1)
 
         def watched(name: str, blocks: Blocks) -> Blocks:
             grid = blocks.reshape(batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE, blocks.shape[-1])
-            return self.watch(name, grid).reshape(blocks.shape)
+            return watch(self, name, grid).reshape(blocks.shape)
 
         cells = nn.Dense(CHANNELS, name="reduce")(cells)
         weights = block_interpolation(height, width)

@@ -105,13 +105,13 @@ class Network(nn.Module):
     tuned_blocks: int = 0  # Of the backbone's last, which stay in all the same.
 
     @nn.compact
-    def __call__(self, x: Maps, *, train: bool, maps: list[Maps] | None = None) -> Outputs:
+    def __call__(self, x: Maps, *, train: bool) -> Outputs:
         shape = self.architecture
         head = shape.make_head(self.numerics, name="head")
         trunk = Trunk(shape, self.numerics, only_last=self.tuned_blocks, name="backbone")
-        if maps is None and self.from_features and not self.tuned_blocks:
+        if self.from_features and not self.tuned_blocks:
             maps = [x]
-        elif maps is None:
+        else:
             maps = trunk(x, train=train and head.trains_backbone)
             maps = maps if head.trains_backbone else jax.lax.stop_gradient(maps)
         features = head(x, maps, train=train)

@@ -141,7 +141,7 @@ def test_a_folder_with_a_broken_file_and_names_that_repeat(classifier, tmp_path,
     assert (rows[1]["status"], rows[1]["prediction"]) == ("unreadable", "")
     assert rows[0]["prediction"] != rows[0]["prediction_2"] != ""
     assert len(list(tmp_path.rglob("*.heat.jpg"))) == 4
-    assert Image.open("a/1.png.panels.jpg").width == 5 * 124 - 4  # Photo, backbone and 3 modules.
+    assert Image.open("a/1.png.panels.jpg").width == 5 * 260 - 4  # Photo, backbone and 3 modules.
 
 
 def test_other_files_are_never_replaced(classifier, leaves, tmp_path, capsys):

@@ -92,7 +92,7 @@ def test_masks_from_attention_and_a_guide_that_stays_frozen(tmp_path):
     assert main(["predict", str(run), str(data / "test/images"), f"--explain={pictures}"]) == 0
     scored = read_metrics(run)["test"]["attention_masks"]
     assert scored["dice"] == pytest.approx(dice_of_files(data / "test", pictures), abs=1e-3)
-    assert Image.open(pictures / "blight/0.png.panels.jpg").width > 5 * 96
+    assert Image.open(pictures / "blight/0.png.panels.jpg").width == 6 * 260 - 4
     first = cdnet.load(run).model.network.new_variables(0)["params"]["backbone"]["conv0"]["kernel"]
     np.testing.assert_array_equal(weights(run)["params/backbone/conv0/kernel"], first)
     assert not weights(run)["batch_stats/backbone/norm0/mean"].any()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdnet.models.layers import Maps, Numerics
+from cdnet.models.layers import EVIDENCE, Maps, Numerics, watch
 
 PATCH = 14
 HEAD_WIDTH = 64
@@ -96,6 +96,11 @@ class DINOv2(nn.Module):
             tokens = Embeddings(self.width, name="embeddings")(x)
             grid = x.shape[1] // PATCH, x.shape[2] // PATCH
         for layer in range(self.layers - self.without_last)[-self.only_last :]:
+            if layer == self.layers - 1:
+                # After this block, no patch can reach the class token, which carries the answer.
+                patches = watch(self, EVIDENCE, tokens[:, 1:].reshape(-1, *grid, self.width))
+                patches = patches.reshape(-1, math.prod(grid), self.width)
+                tokens = jnp.concatenate([tokens[:, :1], patches], axis=1)
             tokens = Block(self.numerics, name=f"encoder.layer.{layer}")(tokens)
         if self.without_last:
             return {PATCH: tokens[:, None]}

@@ -41,6 +41,7 @@ function show(name, answer) {
   say(".note", answer.reason ?? WARNINGS[answer.status]);
   say("small", name);
   for (const [other, chance] of answer.top?.slice(1) ?? []) {
+    if (chance < 0.01) break;
     card.querySelector("ul").appendChild(document.createElement("li")).textContent = `${other}: ${percent(chance)}`;
   }
   const picture = answer.pictures?.heat ?? answer.pictures?.overlay;
