@@ -42,9 +42,8 @@ def build(
         return network.features(variables, augment.normalise(augment.warp(pixels, affine)))
 
     size, seeds = photos.size, np.zeros(BATCH, np.uint32)
-    shape = compute.eval_shape(variables, np.zeros((BATCH, size, size, 3), np.uint8), seeds).shape[
-        1:
-    ]
+    blank = np.zeros((BATCH, size, size, 3), np.uint8)
+    shape = compute.eval_shape(variables, blank, seeds).shape[1:]
     name = (
         f"{network.architecture.backbone}-{checksum(variables):08x}-{size}px-v{decode.VERSION}"
         f"-{shape[0]}x{shape[1]}-{jnp.dtype(network.numerics.dtype)}"

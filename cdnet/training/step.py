@@ -55,9 +55,8 @@ class Step:
             name: average.merge(Average.from_model_output(values[name].ravel().astype(jnp.float32)))
             for name, average in state.averages.items()
         }
-        return State(state.step + 1, state.seed, variables, optimizer, averages), values[
-            "loss"
-        ].mean()
+        after = State(state.step + 1, state.seed, variables, optimizer, averages)
+        return after, values["loss"].mean()
 
     def _gradient(
         self, variables: Variables, inputs: Any, key: Array

@@ -92,10 +92,8 @@ class Fit:
     def run(self, check: Callable[[], None]) -> tuple[Model, Read]:
         """The model, and the quickest way to run it on train and val photos."""
         data, at, views = self.data, self.at, self.config.train.views
-        inputs, labels = (
-            Column(self.rows, self._keys(data.split("train"), views)),
-            self.goal.targets(data),
-        )
+        inputs = Column(self.rows, self._keys(data.split("train"), views))
+        labels = self.goal.targets(data)
         labels = np.concatenate([labels] * views) if isinstance(labels, np.ndarray) else labels
         batches = TrainingBatches(
             inputs, labels, self.plan.batch_size, self.config.seed, self.devices
@@ -155,9 +153,9 @@ class Fit:
             params.pop("backbone", None)
         learnt = f"{parameter_overview.count_parameters(params):,}"
         log.info(
-            "Model: %s with %s; %s parameters to learn, on %s",
-            shape.head,
+            "Model: %s and %s; %s parameters to learn, on %s",
             backbone,
+            "no head" if shape.outline.reads_only_the_mean else f"the {shape.head} head",
             learnt,
             self.devices,
         )
