@@ -32,9 +32,10 @@ class Grades:
 def plain(grade: str) -> str:
     """One spelling, and none for the ways in which tables say that there is no value."""
     grade = " ".join(grade.casefold().replace("_", " ").split())
-    if grade in ("na", "n/a", "#n/a", "nan", "null", "-", "?"):
+    if re.fullmatch(r"#?n/?a|nan|null|-|\?|#.+[!?]", grade):
         return ""
-    return str(int(grade)) if grade.isdecimal() else grade
+    is_number = re.fullmatch(r"\d+([.,]\d+)?(e[+-]?\d+)?", grade)
+    return f"{float(grade.replace(',', '.')):g}" if is_number else grade
 
 
 def find(photos: Sequence[Photo], order: Sequence[str]) -> Grades:

@@ -121,6 +121,7 @@ def test_photos_keep_their_aspect_and_masks_get_their_augmentation(tmp_path):
     [
         (["10", "2", "0"], (), ["0", "2", "10"]),
         (["Severe", "mild", "HEALTHY", "n/a"], (), ["healthy", "mild", "severe"]),
+        (["1e+00", "01", "1,5", "1.50", "#DIV/0!"], (), ["1", "1.5"]),
         (["a", "b"], ("B", "A"), ["b", "a"]),
         ([str(number / 7) for number in range(30)], (), []),
     ],
