@@ -1,0 +1,12 @@
+"""The same variants on the laptop's recipe."""
+
+from cdnet.config import declared, load
+from cdnet.sweeps import Sweep
+
+
+def get_config():
+    return load("plantvillage_small", {})
+
+
+def get_sweep():
+    return declared("ablations/attention", "get_sweep", Sweep, "a sweep")
