@@ -116,4 +116,6 @@ def max_pool(x: Maps, numerics: Numerics) -> Maps:
     """The stems' 3×3 max-pool at stride 2."""
     if numerics.cpu_forms:
         return cpu_forms.max_pool(x)
-    return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=[(1, 1), (1, 1)])
+    # Padded here, because the ONNX converter drops a pooling's own padding.
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding="VALID")
