@@ -1,6 +1,8 @@
 """A model as one ONNX graph, from pixels to probabilities, checked against JAX."""
 
+import contextlib
 import functools
+import io
 import json
 
 import jax
@@ -37,14 +39,15 @@ def convert(model: Model) -> bytes:
     pixels = jax.ShapeDtypeStruct(("batch", model.image_size, model.image_size, 3), np.uint8)
     run = functools.partial(outputs, model, model.variables)
     names = list(jax.eval_shape(run, _trial_photos(model)))
-    graph = jax2onnx.to_onnx(
-        lambda pixels: tuple(map(run(pixels).get, names)),
-        [pixels],
-        model_name="cdnet",
-        opset=OPSET,
-        input_names=["pixels"],
-        output_names=names,
-    )
+    with contextlib.redirect_stdout(io.StringIO()):  # Some versions print as they go.
+        graph = jax2onnx.to_onnx(
+            lambda pixels: tuple(map(run(pixels).get, names)),
+            [pixels],
+            model_name="cdnet",
+            opset=OPSET,
+            input_names=["pixels"],
+            output_names=names,
+        )
     onnx.helper.set_model_props(graph, {"cdnet": json.dumps(model_folder.describe(model))})
     return graph.SerializeToString()
 
