@@ -7,8 +7,10 @@ plain form in `layers.py` does. All pad by half the window, as PyTorch's backbon
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from cdnet.models import winograd
+
+CACHED_PIXELS = 250**2
 
 Maps = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "window window input output"]
@@ -56,6 +60,15 @@ def convolution(x: Maps, kernel: Kernel, stride: int, dilation: int = 1) -> Maps
     if stride == 2:
         return _strided(x, kernel)
     return plain_convolution(x, kernel, stride)
+
+
+def in_small_batches(function: Callable[[Maps], Any], x: Maps) -> Any:
+    """A function of each photo, on so few at a time that its maps stay in the processor's cache."""
+    few = 2 ** (CACHED_PIXELS // (x.shape[1] * x.shape[2])).bit_length()
+    few = math.gcd(len(x), few * jax.device_count())
+    # Every batch takes rows from all over, so that each device has some of each.
+    results = lax.map(function, x.reshape(few, -1, *x.shape[1:]).swapaxes(0, 1))
+    return jax.tree.map(lambda y: y.swapaxes(0, 1).reshape(len(x), *y.shape[2:]), results)
 
 
 def _product(x: Maps, matrix: Float[Array, "channel output"]) -> Maps:

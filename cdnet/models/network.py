@@ -13,7 +13,7 @@ from flax.core import FrozenDict
 from jaxtyping import Array, Float
 
 from cdnet.errors import UserError
-from cdnet.models import backbones
+from cdnet.models import backbones, cpu_forms
 from cdnet.models.channel_spatial import ChannelSpatial
 from cdnet.models.head import COARSEST, Head
 from cdnet.models.layers import Maps, Numerics
@@ -111,9 +111,12 @@ class Network(nn.Module):
         trunk = Trunk(shape, self.numerics, only_last=self.tuned_blocks, name="backbone")
         if self.from_features and not self.tuned_blocks:
             maps = [x]
+        elif head.trains_backbone or self.is_initializing() or not shape.strides:
+            maps = trunk(x, train=train)
         else:
-            maps = trunk(x, train=train and head.trains_backbone)
-            maps = maps if head.trains_backbone else jax.lax.stop_gradient(maps)
+            guide = functools.partial(trunk.clone(parent=None).apply, trunk.variables, train=False)
+            maps = cpu_forms.in_small_batches(guide, x) if self.numerics.cpu_forms else guide(x)
+            maps = jax.lax.stop_gradient(maps)
         features = head(x, maps, train=train)
         features = nn.Dropout(self.dropout, deterministic=not train)(features)
         logits = nn.Dense(shape.classes, name="classifier")(features)
