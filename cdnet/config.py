@@ -42,12 +42,18 @@ class Key:
     default: Any
     meaning: str
     rule: Rule | None = None
-    heads: tuple[str, ...] = ()  # The only ones that it applies to.
+    heads: Callable[[Any], bool] = lambda head: True  # Whether it applies to such a `Head`.
 
 
-_MFA, _LESIONS, _CLASSIFIERS = ("mfa",), ("lesions",), ("mfa", "channel_spatial")
+def _classifiers(head: Any) -> bool:
+    return not head.per_pixel
+
+
+def _lesions(head: Any) -> bool:
+    return head.per_pixel
+
+
 _PERCENT = _between(0, 100)
-_VARIANTS = ("paper", "plain", "cbam", "cbam_sk", "cbam_sk_guide", "no_mixing", "parallel")
 
 KEYS = {
     "seed": Key(0, "Seeds the new weights, the order, augmentation and dropout", _SEED),
@@ -65,11 +71,11 @@ KEYS = {
     "data.split_seed": Key(0, "Seeds the carving; `seed` never moves a photo", _SEED),
     "data.include": Key((), "Use only these classes"),
     "data.exclude": Key((), "Leave these classes out"),
-    "data.grades": Key((), "The severity labels, from the mildest up", heads=_CLASSIFIERS),
+    "data.grades": Key((), "The severity labels, from the mildest up", heads=_classifiers),
     "data.mask_colours": Key(
         (),
         "Of background, leaf and lesion, if they are not the usual ones",
-        heads=("channel_spatial", *_LESIONS),
+        heads=lambda head: head.per_pixel or head.attends,
     ),
     "data.max_unreadable": Key(0.05, "Stop if a larger share of photos is unreadable", _SHARE),
     "augment.crop": Key(0.7, "Smallest share of the area that a crop keeps", _between(0.01, 1)),
@@ -77,17 +83,17 @@ KEYS = {
     "augment.rotation": Key(20.0, "Rotate by up to this many degrees", _between(0, 180)),
     "augment.flip": Key(True, "Mirror half of the photos, left to right"),
     "augment.window": Key(
-        0.5, "Train on windows of this share of the image size", _between(0.1, 1), _LESIONS
+        0.5, "Train on windows of this share of the image size", _between(0.1, 1), _lesions
     ),
-    "model.head": Key("mfa", "The kind of network", _one_of(*_CLASSIFIERS, *_LESIONS)),
+    "model.head": Key("mfa", "The kind of network: mfa, channel_spatial or lesions"),
     "model.backbone": Key("densenet121", "The network under the head, or its guide"),
     "model.pretrained": Key(True, "Start the backbone from its published weights"),
     "model.weights": Key("", "Those weights as a local safetensors file, not a download"),
     "model.start_from": Key("", "An earlier run or model folder whose weights to start from"),
-    "model.p_fsa": Key(True, "Self-attention among the pixels of each block", heads=_MFA),
-    "model.b_fsa": Key(True, "Self-attention among the blocks", heads=_MFA),
-    "model.ssr": Key(True, "An LSTM over the blocks", heads=_MFA),
-    "model.variant": Key("paper", "Its attention", _one_of(*_VARIANTS), ("channel_spatial",)),
+    "model.p_fsa": Key(True, "Self-attention among the pixels of each block"),
+    "model.b_fsa": Key(True, "Self-attention among the blocks"),
+    "model.ssr": Key(True, "An LSTM over the blocks"),
+    "model.variant": Key("paper", "The kind of channel–spatial attention"),
     "model.dropout": Key(0.0, "Dropout before the classifier", _SHARE),
     "train.batch_size": Key(32, "Photos a step, over all devices", _at_least(1)),
     "train.accumulate": Key(1, "Compute each batch in this many parts", _at_least(1)),
@@ -95,20 +101,23 @@ KEYS = {
     "train.optimizer": Key("sgd", "The update rule", _one_of("sgd", "adamw", "rmsprop")),
     "train.learning_rate": Key(1e-4, "The peak rate", Rule("above 0", lambda v: 0 < v < math.inf)),
     "train.backbone_rate": Key(
-        1.0, "The backbone's rate, as a share of that", _between(0.001, 1), ("mfa", "lesions")
+        1.0,
+        "The backbone's rate, as a share of that",
+        _between(0.001, 1),
+        lambda head: head.trains_backbone,
     ),
     "train.momentum": Key(0.99, "The momentum, or AdamW's β₁ (usually 0.9)", _SHARE),
     "train.weight_decay": Key(0.0, "Decay of the kernels, not of biases or scales", _at_least(0)),
     "train.schedule": Key("constant", "The rate after warm-up", _one_of("constant", "cosine")),
     "train.warmup_epochs": Key(0.0, "The rate rises from zero for this long", _at_least(0)),
     "train.label_smoothing": Key(
-        0.0, "Share of each label spread over all classes", _SHARE, _CLASSIFIERS
+        0.0, "Share of each label spread over all classes", _SHARE, _classifiers
     ),
     "train.class_balance": Key(
-        0.0, "Class weights: 0 is none, 1 evens out the classes", _between(0, 1), _CLASSIFIERS
+        0.0, "Class weights: 0 is none, 1 evens out the classes", _between(0, 1), _classifiers
     ),
     "train.freeze_backbone": Key(
-        False, "Train the head alone, on features computed once", heads=_MFA
+        False, "Train the head alone, on features computed once", heads=lambda head: head.freezable
     ),
     "train.tuned_blocks": Key(
         0, "When frozen: DINOv2's last blocks that learn all the same", _at_least(0)
@@ -123,9 +132,9 @@ KEYS = {
     "train.checkpoint_every": Key(200, "Steps between checkpoints", _at_least(1)),
     "train.log_every": Key(50, "Steps between history rows; each epoch ends one", _at_least(1)),
     "train.profile": Key(False, "Record a profiler trace of three steps in `profile/`"),
-    "severity.mild": Key(0.5, "The percent of leaf area from which it is mild", _PERCENT, _LESIONS),
-    "severity.medium": Key(5.0, "From which it is medium", _PERCENT, _LESIONS),
-    "severity.severe": Key(15.0, "From which it is severe", _PERCENT, _LESIONS),
+    "severity.mild": Key(0.5, "The percent of leaf area from which it is mild", _PERCENT, _lesions),
+    "severity.medium": Key(5.0, "From which it is medium", _PERCENT, _lesions),
+    "severity.severe": Key(15.0, "From which it is severe", _PERCENT, _lesions),
 }
 
 _KINDS = {
@@ -238,11 +247,6 @@ def _parse(text: str, kind: type) -> Any:
 
 def _check_together(config: ConfigDict) -> None:
     model, train, severity = config.model, config.train, config.severity
-    for name, value in flatten(config).items():
-        if (heads := KEYS[name].heads) and model.head not in heads and value != KEYS[name].default:
-            raise UserError(f"{name} would not be used: it needs model.head={' or '.join(heads)}.")
-    if model.head != "mfa" and config.data.image_size % 16:
-        raise UserError(f"data.image_size must be a multiple of 16 for the {model.head} head.")
     if not severity.mild < severity.medium < severity.severe:
         raise UserError("severity.mild, severity.medium and severity.severe must rise in turn.")
     if model.weights and (model.start_from or not model.pretrained):

@@ -1,5 +1,12 @@
 """The ways in which a command ends early without a traceback."""
 
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
 
 class UserError(Exception):
     """Something the user can mend. The message names the cause and the mend."""
@@ -8,8 +15,8 @@ class UserError(Exception):
 class MissingExtra(UserError):
     def __init__(self, extra: str, cause: ImportError):
         super().__init__(
-            f"This needs packages that are not installed ({cause}). In cdnet's folder, run: "
-            f'pip install ".[{extra}]"'
+            f"This needs packages that are not installed ({cause}). Run:\n"
+            f'  {shlex.quote(sys.executable)} -m pip install "cdnet[{extra}]"'
         )
 
 
@@ -19,3 +26,10 @@ class Stopped(Exception):
     def __init__(self, signal_number: int):
         super().__init__("Stopped. Run the same command again to go on.")
         self.exit_code = 128 + signal_number
+
+
+def look_up(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    """What the user named."""
+    if name not in choices:
+        raise UserError(f"There is no {kind} '{name}'. Choose from: {', '.join(choices)}.")
+    return choices[name]

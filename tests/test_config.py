@@ -8,12 +8,15 @@ import pytest
 from cdnet import config
 from cdnet.data.loader import Batch
 from cdnet.errors import UserError
+from cdnet.models.network import HEADS
+from cdnet.models.settings import checked_architecture, heads_using
 from cdnet.workflows.fit import make_step
 
 
 @pytest.mark.parametrize("name", config.shipped())
 def test_every_shipped_config_traces(name):
     settings = config.load(name, {})
+    checked_architecture(settings)
     network, step = make_step(settings, [1] * 5, optax.constant_schedule(0.1))
     size, count = settings.data.image_size, settings.train.batch_size
     inputs, variables = np.zeros((count, size, size, 3), np.uint8), network.shapes()
@@ -72,13 +75,22 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"train.views": 2}, "would not be used"),
         ({"train.accumulate": 5}, "multiple"),
         ({"model.variant": "cbam"}, "needs model.head=channel_spatial"),
+        ({"model.head": "vit"}, "Choose from: mfa, channel_spatial, lesions"),
+        ({"model.head": "channel_spatial", "model.variant": "se"}, "Choose from: paper, plain"),
+        ({"model.head": "lesions", "model.ssr": False}, "needs model.head=mfa\\."),
+        ({"model.head": "lesions", "train.freeze_backbone": True}, "needs model.head=mfa\\."),
+        ({"model.head": "lesions", "data.grades": "a"}, "model.head=mfa or channel_spatial"),
+        ({"model.head": "channel_spatial", "train.backbone_rate": 0.5}, "=mfa or lesions"),
+        ({"model.head": "lesions", "model.backbone": "dinov2_small"}, "strides"),
+        ({"data.mask_colours": "red"}, "needs model.head=channel_spatial or lesions"),
+        ({"severity.mild": 1}, "needs model.head=lesions"),
         ({"model.head": "lesions", "data.image_size": 100}, "multiple of 16"),
         ({"model.head": "lesions", "severity.mild": 20}, "must rise"),
     ],
 )
 def test_mistakes_are_named(settings, message):
     with pytest.raises(UserError, match=message):
-        config.resolve(settings)
+        checked_architecture(config.resolve(settings))
 
 
 def test_a_misspelt_key_in_a_file(tmp_path):
@@ -93,4 +105,7 @@ def test_a_misspelt_key_in_a_file(tmp_path):
 def test_the_manual_lists_every_key():
     page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text(encoding="utf-8")
     for name, key in config.KEYS.items():
-        assert f"| `{name}` | `{key.default!r}` | {key.meaning} |" in page
+        heads = heads_using(name)
+        allowed = [key.rule.wording] if key.rule else []
+        allowed += [f"with the head {' or '.join(heads)}"] * (heads != list(HEADS))
+        assert f"| `{name}` | `{key.default!r}` | {key.meaning} | {'; '.join(allowed)} |" in page

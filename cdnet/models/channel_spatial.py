@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cdnet.errors import look_up
 from cdnet.models.head import Head
 from cdnet.models.layers import EVIDENCE, BatchNorm, Conv, Maps, Numerics, halve_by_max, watch
 
@@ -136,14 +137,19 @@ class ChannelSpatial(Head):
     variant: str
 
     trains_backbone: ClassVar[bool] = False
+    size_multiple: ClassVar[int] = 16
+
+    @property
+    def design(self) -> Variant:
+        return look_up("variant", self.variant, VARIANTS)
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return (2, 4, 8, 16) if VARIANTS[self.variant].guide else ()
+        return (2, 4, 8, 16) if self.design.guide else ()
 
     @property
     def attends(self) -> bool:
-        return VARIANTS[self.variant].attention
+        return self.design.attention
 
     @nn.compact
     def __call__(
@@ -152,7 +158,7 @@ class ChannelSpatial(Head):
         x = images
         for index, width in enumerate(WIDTHS):
             name = f"stage{index + 1}"
-            stage = Stage(width, VARIANTS[self.variant], self.numerics, train, name=name)
+            stage = Stage(width, self.design, self.numerics, train, name=name)
             x, gate = stage(x, maps[index] if maps else None)
             if gate is not None and self.is_mutable_collection("attention"):
                 self.put_variable("attention", f"Stage {index + 1}", gate[..., 0])

@@ -1,5 +1,6 @@
 """What lies between a backbone and the classifier."""
 
+import dataclasses
 from typing import ClassVar
 
 import flax.linen as nn
@@ -17,6 +18,13 @@ class Head(nn.Module):
 
     trains_backbone: ClassVar[bool] = True
     per_pixel: ClassVar[bool] = False  # Whether it gives features for each pixel, not each photo.
+    freezable: ClassVar[bool] = False  # Whether one cached map can stand in for all its inputs.
+    size_multiple: ClassVar[int] = 1  # What the image size must be a multiple of.
+
+    @classmethod
+    def settings(cls) -> list[str]:
+        own, common = ({field.name for field in dataclasses.fields(each)} for each in (cls, Head))
+        return sorted(own - common)
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ def double(x: Maps) -> Maps:
 
 class LesionDecoder(Head):
     per_pixel: ClassVar[bool] = True
+    size_multiple: ClassVar[int] = 16
 
     @property
     def strides(self) -> tuple[int, ...]:

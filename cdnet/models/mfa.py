@@ -7,6 +7,8 @@ Upsampling is a constant matrix whose rows sum to one, so it commutes with every
 does the mean over a block. The same function is computed here without forming the 28×28 map.
 """
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -91,6 +93,8 @@ class MFAHead(Head):
     p_fsa: bool
     b_fsa: bool
     ssr: bool
+
+    freezable: ClassVar[bool] = True
 
     @property
     def reads_only_the_mean(self) -> bool:

@@ -12,7 +12,7 @@ from flax import traverse_util
 from flax.core import FrozenDict
 from jaxtyping import Array, Float
 
-from cdnet.errors import UserError
+from cdnet.errors import UserError, look_up
 from cdnet.models import backbones, cpu_forms
 from cdnet.models.channel_spatial import ChannelSpatial
 from cdnet.models.head import COARSEST, Head
@@ -44,9 +44,8 @@ class Architecture:
     @classmethod
     def of(cls, settings: Any, classes: int, grades: int = 0) -> "Architecture":
         """From a config's `model` section."""
-        own = {field.name for field in dataclasses.fields(HEADS[settings["head"]])}
-        own -= {field.name for field in dataclasses.fields(Head)}
-        options = {name: settings[name] for name in sorted(own)}
+        head = look_up("head", settings["head"], HEADS)
+        options = {name: settings[name] for name in head.settings()}
         return cls(settings["backbone"], settings["head"], FrozenDict(options), classes, grades)
 
     def make_head(self, numerics: Numerics | None = None, **placement: Any) -> Head:
@@ -114,7 +113,8 @@ class Network(nn.Module):
         elif head.trains_backbone or self.is_initializing() or not shape.strides:
             maps = trunk(x, train=train)
         else:
-            guide = functools.partial(trunk.clone(parent=None).apply, trunk.variables, train=False)
+            unbound: Any = trunk.clone(parent=None)
+            guide = functools.partial(unbound.apply, trunk.variables, train=False)
             maps = cpu_forms.in_small_batches(guide, x) if self.numerics.cpu_forms else guide(x)
             maps = jax.lax.stop_gradient(maps)
         features = head(x, maps, train=train)

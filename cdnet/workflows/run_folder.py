@@ -99,10 +99,9 @@ def begin(
 def is_finished(folder: UPath, config: ConfigDict) -> bool:
     if not all((folder / name).exists() for name in RESULTS):
         return False
-    if config.model.head == "lesions":
-        edges = paths.read_json(folder / "model" / "model.json")["severity_edges"]
-        if edges != sorted(config.severity.values()):
-            return False
+    edges = paths.read_json(folder / "model" / "model.json")["severity_edges"]
+    if edges and edges != sorted(config.severity.values()):
+        return False
     return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
 
 

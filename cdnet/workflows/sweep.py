@@ -12,7 +12,7 @@ from upath import UPath
 from cdnet import config
 from cdnet.console import log, some
 from cdnet.errors import Stopped, UserError
-from cdnet.models.network import Architecture
+from cdnet.models.settings import checked_architecture
 from cdnet.sweeps import Sweep
 from cdnet.workflows import train
 
@@ -39,8 +39,7 @@ def plan(
     for offset in range(seeds):
         for number, (row, changes) in enumerate(sweep.rows.items(), start=1):
             settings = config.load(name, {**overrides, **changes})
-            shape = Architecture.of(settings.model, classes=1)
-            if shape.strides and shape.outline.per_pixel:
+            if checked_architecture(settings).outline.per_pixel:
                 raise UserError("A sweep compares classifiers. Train lesion models one by one.")
             settings.seed += offset
             slug = re.sub(r"[^a-z0-9.]+", "-", row.lower())[:60].strip("-.")

@@ -1,6 +1,5 @@
 """A whole run: prepare the data, fit, save the model, score it and report."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,28 +11,27 @@ from cdnet.config import flatten
 from cdnet.console import log
 from cdnet.data import dataset
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import Photo
 from cdnet.devices import Devices, is_lead, meet
 from cdnet.errors import UserError
-from cdnet.inference.forward import Reading
-from cdnet.models import backbones
-from cdnet.models.head import Head
 from cdnet.models.network import Architecture
+from cdnet.models.settings import checked_architecture
 from cdnet.training import loop, stopping
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
 from cdnet.workflows import results, run_folder
 from cdnet.workflows.fit import Fit
+from cdnet.workflows.scoring import read_photos
 
 
 def run(config: ConfigDict, folder: UPath) -> dict[str, Any]:
     """Take the run in this folder to its end. Returns what `metrics.json` holds."""
     devices = Devices()
     devices.check_batch(config.train.batch_size, config.train.accumulate)
-    head = check_model(config)
+    shape = checked_architecture(config)
+    _say_idle_guide(shape, config.model)
     with run_folder.locked(folder):
         stored = run_folder.check_settings(folder, config)
-        data = dataset.prepare(config.data, head.per_pixel, head.attends)
+        data = dataset.prepare(config.data, shape.outline.per_pixel, shape.outline.attends)
         plan = _plan(config.train, data, folder)
         if not run_folder.begin(folder, config, data, plan.steps_per_epoch, stored):
             log.info("This run is finished; there is nothing to do.")
@@ -89,11 +87,7 @@ def _fit_and_score(
         meet("model saved")
         # Test is scored as a user would get the model: from the files.
         model = model_folder.load(folder / "model")
-        variables = devices.replicate(model.variables)
-
-        def read(photos: Sequence[Photo]) -> Iterator[Reading]:
-            return fit.reader(variables, data.cache, [photo.name for photo in photos], check)
-
+        read = read_photos(fit.reader, model, data, check)
         scored = {
             split: fit.goal.score(model, data, split, way)
             for split, way in (("val", read_quickly), ("test", read))
@@ -109,12 +103,8 @@ def _fit_and_score(
         return figures
 
 
-def check_model(config: ConfigDict) -> Head:
-    """Refuse what cannot be built, before any data is read. Returns what the head declares."""
-    shape = Architecture.of(config.model, classes=1)
-    backbones.named(shape.backbone).last_blocks(config.train.tuned_blocks)
+def _say_idle_guide(shape: Architecture, model: ConfigDict) -> None:
     if not shape.strides:
         log.info("This variant has no guide, so model.backbone and its weights do not apply")
-    elif not (shape.outline.trains_backbone or config.model.pretrained or config.model.start_from):
+    elif not (shape.outline.trains_backbone or model.pretrained or model.start_from):
         log.warning("The guide is frozen, so it stays random. Set model.pretrained=True.")
-    return shape.outline

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import flax.linen as nn
 
-from cdnet.errors import UserError
+from cdnet.errors import UserError, look_up
 from cdnet.models.backbones.densenet import DenseNet121
 from cdnet.models.backbones.dinov2 import PATCH, DINOv2
 from cdnet.models.backbones.mobilenet import MobileNetV2
@@ -49,6 +49,4 @@ BACKBONES = {
 
 
 def named(name: str) -> Backbone:
-    if name not in BACKBONES:
-        raise UserError(f"There is no backbone '{name}'. Choose from: {', '.join(BACKBONES)}.")
-    return BACKBONES[name]
+    return look_up("backbone", name, BACKBONES)

@@ -1,0 +1,30 @@
+"""Refuse settings that the chosen network cannot be built from, or would not use."""
+
+from ml_collections import ConfigDict
+
+from cdnet.config import KEYS, defaults, flatten
+from cdnet.errors import UserError
+from cdnet.models import backbones
+from cdnet.models.network import HEADS, Architecture
+
+
+def checked_architecture(config: ConfigDict) -> Architecture:
+    """As far as it is known before any data is read."""
+    shape = Architecture.of(config.model, classes=1)
+    for name, value in flatten(config).items():
+        if value != KEYS[name].default and shape.head not in (heads := heads_using(name)):
+            raise UserError(f"{name} would not be used: it needs model.head={' or '.join(heads)}.")
+    if config.data.image_size % (multiple := shape.outline.size_multiple):
+        raise UserError(
+            f"data.image_size must be a multiple of {multiple} for the {shape.head} head."
+        )
+    if shape.strides:  # Asking for them refuses a backbone that lacks one.
+        backbones.named(shape.backbone).last_blocks(config.train.tuned_blocks)
+    return shape
+
+
+def heads_using(key: str) -> list[str]:
+    usual = defaults().model.to_dict()
+    shapes = [Architecture.of(usual | {"head": name}, classes=1) for name in HEADS]
+    owners = [shape.head for shape in shapes if key.removeprefix("model.") in shape.options]
+    return owners or [shape.head for shape in shapes if KEYS[key].heads(shape.outline)]
