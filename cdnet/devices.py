@@ -15,6 +15,11 @@ def compiler_options() -> dict[str, Any] | None:
     return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
 
 
+def photos_at_once() -> int:
+    """The batch for one device, where any would give the same result."""
+    return 8 if jax.default_backend() == "cpu" else 64
+
+
 class Devices:
     def __init__(self) -> None:
         # By host, so that a host's rows of a batch are consecutive.

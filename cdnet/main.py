@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cdnet import __version__
 from cdnet.errors import Stopped, UserError
+from cdnet.inference import MIN_CONFIDENCE
 
 OVERRIDE = "--config."
 SETTINGS = "Change any setting with --config.KEY=VALUE, e.g. --config.data.path=DIR."
@@ -77,8 +78,9 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-confidence",
         type=float,
+        default=MIN_CONFIDENCE,
         metavar="P",
-        help="below it, a photo is unsure (default: 0.7)",
+        help="below it, a photo is unsure (default: %(default)s)",
     )
 
 

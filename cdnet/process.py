@@ -73,10 +73,6 @@ def _keep_heap() -> None:
     libc.free(ctypes.c_void_p(room))
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def fail(message: str, exit_code: int) -> int:
     print(f"cdnet: {message}", file=sys.stderr, flush=True)
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():

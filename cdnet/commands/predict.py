@@ -10,15 +10,13 @@ from cdnet import paths, process, tables
 from cdnet.console import log
 from cdnet.errors import UserError
 from cdnet.inference import table
-from cdnet.inference.answers import MIN_CONFIDENCE
 from cdnet.workflows import predict
 
 OWN_HEADERS = tuple(",".join(each).encode() for each in (table.CLASS_COLUMNS, table.LESION_COLUMNS))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    least = MIN_CONFIDENCE if arguments.min_confidence is None else arguments.min_confidence
-    if arguments.top < 1 or not 0 <= least <= 1:
+    if arguments.top < 1 or not 0 <= arguments.min_confidence <= 1:
         raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
     process.tune()
     pictures = paths.as_path(arguments.explain) if arguments.explain else None
@@ -28,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--top is for classifiers, and this model measures lesions.")
     for caution in predictor.model.cautions():
         log.warning("%s", caution)
-    answers = predict.run(predictor, photos, arguments.top, least, pictures)
+    answers = predict.run(predictor, photos, arguments.top, arguments.min_confidence, pictures)
     with _output(arguments.out) as file:
         tables.stream(file, table.columns(predictor.model, arguments.top), map(table.row, answers))
 

@@ -6,12 +6,11 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
 
-from cdnet import paths, process
+from cdnet import paths, threads
 from cdnet.console import Progress
 from cdnet.data import copies, decode, masks
 from cdnet.data.listing import Files
@@ -98,10 +97,10 @@ def _add(packs: Packs, files: Files, stamps: dict[str, str], read: Reader) -> di
         return decode.squared(pixels), [name, stamps[name], digest, sketch, shape]
 
     names, skipped = list(stamps), {}
-    with ThreadPoolExecutor(process.cores()) as pool, Progress("Decoding", len(names)) as progress:
+    with Progress("Decoding", len(names)) as progress:
         for start in range(0, len(names), packs.capacity):
             chunk, decoded = names[start : start + packs.capacity], []
-            for name, result in zip(chunk, pool.map(load, chunk), strict=True):
+            for name, result in zip(chunk, threads.each(load, chunk, len(chunk)), strict=True):
                 progress.update()
                 if isinstance(result, str):
                     skipped[name] = result

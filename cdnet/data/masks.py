@@ -66,8 +66,9 @@ def read(file: IO[bytes], colours: Sequence[str]) -> Mask:
 
 def coverage(file: IO[bytes], size: int, colours: Sequence[str]) -> decode.Decoded:
     """Scaled like its photo, with each class's share of a pixel, out of 255, as a channel."""
-    mask = read(file, colours)
-    planes = Image.fromarray((255 * np.eye(len(CLASSES), dtype=np.uint8))[mask])
+    classes = Image.fromarray(read(file, colours))
+    classes.putpalette((255 * np.eye(len(CLASSES), dtype=np.uint8)).tobytes())
+    planes = classes.convert("RGB")
     scaled = planes.resize(decode.fitted(planes.size, size), Image.Resampling.BILINEAR)
     return decode.Decoded(np.asarray(scaled), (planes.height, planes.width))
 

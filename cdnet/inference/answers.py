@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from cdnet.data import decode
-from cdnet.data.masks import BACKGROUND, LESION, Mask
+from cdnet.data.masks import BACKGROUND, LEAF, LESION, Mask
+from cdnet.inference import MIN_CONFIDENCE
 from cdnet.inference.forward import Reading
 from cdnet.model_folder import AttentionMask, Model
 
-MIN_CONFIDENCE = 0.7
 MIN_LEAF_SHARE = 0.01  # Of the photo.
 MIN_CONTRAST = 3  # A standard deviation, out of 255. A plain frame may have any leaf's colour.
 GRADES = ("healthy", "mild", "medium", "severe")
@@ -78,10 +78,11 @@ def grade_of(model: Model, percent: float) -> str:
 
 def segment(reading: Reading, shape: tuple[int, ...], photo_shape: tuple[int, int]) -> Mask:
     """A lesion model's mask, at this height and width."""
-    planes = np.moveaxis(_unpadded(reading.logits, photo_shape), -1, 0)
-    background, leaf, lesion = (resized(plane, shape) for plane in planes)
-    other = np.maximum(background, leaf)
-    return np.where(lesion > other, np.uint8(LESION), leaf > background)
+    logits = _unpadded(reading.logits, photo_shape)
+    leaf, lesion = (
+        resized(logits[..., k] - logits[..., BACKGROUND], shape) for k in (LEAF, LESION)
+    )
+    return np.where((lesion > 0) & (lesion > leaf), np.uint8(LESION), leaf > 0)
 
 
 def attention_maps(reading: Reading) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """A saved model at work on files, PIL images and arrays."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
@@ -8,7 +7,6 @@ import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
 
 import jax
@@ -16,16 +14,24 @@ import numpy as np
 from PIL import Image
 from upath import UPath
 
-from cdnet import devices, paths, process
+from cdnet import devices, paths, threads
 from cdnet.data import decode
-from cdnet.inference import answers, explain
-from cdnet.inference.answers import MIN_CONFIDENCE, Answer
+from cdnet.inference import MIN_CONFIDENCE, answers, explain
+from cdnet.inference.answers import Answer
 from cdnet.inference.forward import Reading, forward
 from cdnet.model_folder import Model
 
-CPU_BATCH, ACCELERATOR_BATCH = 8, 64
-
 Photo = str | os.PathLike[str] | UPath | bytes | IO[bytes] | Image.Image | np.ndarray
+
+
+@dataclasses.dataclass
+class _Job:
+    """A photo on its way to an answer."""
+
+    name: str
+    photo: Photo
+    decoded: decode.Decoded | str  # Or why it is unreadable.
+    reading: Reading | None = None
 
 
 class Predictor:
@@ -71,49 +77,50 @@ class Predictor:
         """As `predict`, holding only a few batches at a time. Pictures can be kept to a size."""
         if top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
-        waiting = _each(photos)
-        size = CPU_BATCH if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
-        first = list(itertools.islice(waiting, size))
-        size = size if len(first) == size else 1  # A few photos do not pay for a whole batch.
-        numbered = enumerate(itertools.chain(first, waiting))
-        with ThreadPoolExecutor(process.cores()) as pool:
-            queue: collections.deque[tuple[int, Photo, Future]] = collections.deque()
-            while True:
-                for number, photo in itertools.islice(numbered, 3 * size - len(queue)):
-                    queue.append((number, photo, pool.submit(self._decode, photo)))
-                if not queue:
-                    return
-                batch = [queue.popleft() for _ in range(min(size, len(queue)))]
-                decoded = [future.result() for *_, future in batch]
-                readings = self._read([d for d in decoded if not isinstance(d, str)], size, explain)
-                for (number, photo, _), each in zip(batch, decoded, strict=True):
-                    name = str(photo if isinstance(photo, str | os.PathLike | UPath) else number)
-                    if isinstance(each, str):
-                        yield Answer(name, "unreadable", reason=each)
-                        continue
-                    reading = next(readings)
-                    if self.model.measures_lesions:
-                        answer = answers.measure(self.model, name, reading, each, min_confidence)
-                    else:
-                        answer = answers.diagnose(self.model, name, reading, top, min_confidence)
-                    if explain:
-                        pictures = self._pictures(reading, photo, each.shape, picture_side)
-                        answer = dataclasses.replace(answer, pictures=pictures)
-                    yield answer
+        size = devices.photos_at_once()
+        jobs = threads.each(self._decode, enumerate(_each(photos)), ahead=3 * size)
+        jobs = self._read(jobs, size, explain)
 
-    def _decode(self, photo: Photo) -> decode.Decoded | str:
-        """Or why the photo is unreadable."""
+        def answer(job: _Job) -> Answer:
+            if isinstance(job.decoded, str):
+                return Answer(job.name, "unreadable", reason=job.decoded)
+            assert job.reading
+            if self.model.measures_lesions:
+                said = answers.measure(
+                    self.model, job.name, job.reading, job.decoded, min_confidence
+                )
+            else:
+                said = answers.diagnose(self.model, job.name, job.reading, top, min_confidence)
+            if explain:
+                said.pictures.update(
+                    self._pictures(job.reading, job.photo, job.decoded.shape, picture_side)
+                )
+            return said
+
+        return threads.each(answer, jobs, threads.FULL_SIZE) if explain else map(answer, jobs)
+
+    def _decode(self, numbered: tuple[int, Photo]) -> _Job:
+        number, photo = numbered
+        name = str(photo if isinstance(photo, str | os.PathLike | UPath) else number)
         try:
             with _opened(photo) as source:
-                return decode.decode(source, self.model.image_size, self.model.measures_lesions)
+                decoded = decode.decode(source, self.model.image_size, self.model.measures_lesions)
         except (decode.Unreadable, OSError) as error:
-            return str(error)
+            return _Job(name, photo, str(error))
+        return _Job(name, photo, decoded)
 
-    def _read(self, photos: list[decode.Decoded], size: int, explain: bool) -> Iterator[Reading]:
-        pixels = [decode.squared(photo.pixels) for photo in photos]
-        pixels += pixels[-1:] * (size - len(pixels))
-        if pixels:
-            yield from self._forward(explain, self._variables, np.stack(pixels)).photos()
+    def _read(self, jobs: Iterator[_Job], size: int, explain: bool) -> Iterator[_Job]:
+        first = list(itertools.islice(jobs, size))
+        size = size if len(first) == size else 1  # A few photos do not pay for a whole batch.
+        jobs = itertools.chain(first, jobs)
+        while batch := list(itertools.islice(jobs, size)):
+            readable = [(job, job.decoded) for job in batch if not isinstance(job.decoded, str)]
+            if pixels := [decode.squared(decoded.pixels) for _, decoded in readable]:
+                pixels += pixels[-1:] * (size - len(pixels))
+                readings = self._forward(explain, self._variables, np.stack(pixels)).photos()
+                for job, _ in readable:
+                    job.reading = next(readings)
+            yield from batch
 
     def _pictures(
         self, reading: Reading, photo: Photo, shape: tuple[int, int], side: int | None

@@ -9,15 +9,16 @@ from upath import UPath
 from cdnet import paths
 from cdnet.console import log, some
 from cdnet.data import dataset, masked_set, masks, sources
+from cdnet.data.dataset import Dataset
 from cdnet.data.listing import NO_CLASS, Photo
-from cdnet.devices import Devices
+from cdnet.devices import Devices, photos_at_once
 from cdnet.errors import UserError
 from cdnet.inference.cached import Reader
 from cdnet.inference.forward import Reading
 from cdnet.model_folder import Model
 from cdnet.workflows import classes, goals, results, run_folder
+from cdnet.workflows.scoring import read_photos
 
-PHOTOS_A_DEVICE = 8
 SAME_PHOTO = 1e-5  # A distance between embeddings that only rounding explains.
 
 
@@ -25,21 +26,43 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
     """On the data's test split; failing that its val; failing that all of it."""
     _check_folder(folder)
     masks.check_colours(colours)
+    # A model that never met a mask takes its attention's threshold from those of the other splits.
+    needs_threshold = model.architecture.outline.attends and not model.attention_mask
+    data, held_out = _data(model, place, colours, needs_threshold)
+    devices = Devices()
+    reader = Reader(model.network, photos_at_once() * devices.mesh.size, devices, explain=True)
+    read, seen = read_photos(reader, model, data), set()
+    if needs_threshold:
+        model = classes.with_attention_mask(model, data, data.split("train"), read)
+
+    def read_and_recognise(photos: Sequence[Photo]) -> Iterator[Reading]:
+        for photo, reading in zip(photos, read(photos), strict=True):
+            if model.familiar and model.familiar.distance(reading.embedding) < SAME_PHOTO:
+                seen.add(photo.name)
+            yield reading
+
+    scored = goals.of(model.architecture).score(model, data, "test", read_and_recognise)
+    note = model.data_note and f"a model that learnt from {model.data_note}"
+    figures = {"test": results.figures_of(scored, note=note, training_photos_recognised=len(seen))}
+    if seen:
+        log.warning("At least %d of these are training photos, so the figures flatter.", len(seen))
+    results.write(folder, data, scored, figures, {"data": place, "split": held_out or "all"})
+    return figures
+
+
+def _data(
+    model: Model, place: str, colours: tuple[str, ...], with_other_masks: bool
+) -> tuple[Dataset, str]:
+    """The photos to score as "test", and what their split was. The rest are searched for copies."""
     listing = sources.read(place)
     photos = masked_set.for_lesions(listing.photos) if model.measures_lesions else listing.photos
     given = {photo.split for photo in photos}
     held_out = next(split for split in ("test", "val", "train", "") if split in given)
-    # The other splits are searched for copies. And a model that never met a mask takes its
-    # attention's threshold from theirs.
-    attends = model.architecture.outline.attends
-    needs_threshold = attends and not model.attention_mask
-    keeps_masks = {True: attends or model.measures_lesions, False: needs_threshold}
+    with_masks = model.measures_lesions or model.architecture.outline.attends
     photos = [
-        dataclasses.replace(
-            photo,
-            split="test" if photo.split == held_out else "train",
-            mask=photo.mask * keeps_masks[photo.split == held_out],
-        )
+        dataclasses.replace(photo, split="test", mask=photo.mask * with_masks)
+        if photo.split == held_out
+        else dataclasses.replace(photo, split="train", mask=photo.mask * with_other_masks)
         for photo in photos
     ]
     if not model.measures_lesions:
@@ -50,33 +73,10 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
     data = data.with_masks(colours)
     log.info("Scoring %s photos%s", f"{len(data.split('test')):,}", held_out and f" of {held_out}")
     # What the data's own train split lacks says nothing about the model.
-    data = dataclasses.replace(
-        data, findings=dataclasses.replace(data.findings, missing_classes={})
-    )
-    for line in data.findings.lines():
+    findings = dataclasses.replace(data.findings, missing_classes={})
+    for line in findings.lines():
         log.warning("  %s", line)
-
-    devices, seen = Devices(), set()
-    reader = Reader(model.network, PHOTOS_A_DEVICE * devices.mesh.size, devices, explain=True)
-    variables = devices.replicate(model.variables)
-
-    def read(photos: Sequence[Photo]) -> Iterator[Reading]:
-        readings = reader(variables, data.cache, [photo.name for photo in photos])
-        for photo, reading in zip(photos, readings, strict=True):
-            if model.familiar and model.familiar.distance(reading.embedding) < SAME_PHOTO:
-                seen.add(photo.name)
-            yield reading
-
-    if needs_threshold:
-        model = classes.with_attention_mask(model, data, data.split("train"), read)
-        seen.clear()
-    scored = goals.of(model.architecture).score(model, data, "test", read)
-    note = model.data_note and f"a model that learnt from {model.data_note}"
-    figures = {"test": results.figures_of(scored, note=note, training_photos_recognised=len(seen))}
-    if seen:
-        log.warning("At least %d of these are training photos, so the figures flatter.", len(seen))
-    results.write(folder, data, scored, figures, {"data": place, "split": held_out or "all"})
-    return figures
+    return dataclasses.replace(data, findings=findings), held_out
 
 
 def _check_folder(folder: UPath) -> None:

@@ -1,17 +1,20 @@
 """Validate and score a lesion model."""
 
 import heapq
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy import special
 
+from cdnet import threads
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Photo
 from cdnet.data.masks import BACKGROUND, LESION
 from cdnet.data.packs import Column
 from cdnet.evaluation import agreement
 from cdnet.inference import answers, explain, table
+from cdnet.inference.forward import Reading
 from cdnet.model_folder import Model
 from cdnet.training.history import Row
 from cdnet.workflows.scoring import Read, Scored
@@ -43,26 +46,42 @@ def calibrate(model: Model, data: Dataset, read: Read) -> Model:
     return model
 
 
+class Compared(NamedTuple):
+    """A photo's mask beside the model's, at the mask's own resolution."""
+
+    row: dict[str, Any]
+    lesions: np.ndarray  # Their overlap.
+    leaves: np.ndarray
+    wrong: float  # The share of the pixels that only one of them takes for lesion.
+    overlays: dict[str, Image.Image]
+
+
+def _compare(model: Model, data: Dataset, photo: Photo, reading: Reading) -> Compared:
+    drawn, small = data.mask(photo), data.small(photo)
+    found = answers.segment(reading, drawn.shape, small.shape)
+    lesions = agreement.overlap(found == LESION, drawn == LESION)
+    leaves = agreement.overlap(found != BACKGROUND, drawn != BACKGROUND)
+    row = vars(answers.measure(model, photo.name, reading, small))
+    row = row | {"dice": round(float(agreement.dice(lesions)), 4)}
+    if leaves[2]:
+        percent = round(100 * float(lesions[2] / leaves[2]), 2)
+        row |= {"mask_percent": percent, "mask_grade": answers.grade_of(model, percent)}
+    overlays = {
+        "Mask": explain.overlay(small.pixels, drawn),
+        "Model": explain.overlay(small.pixels, found),
+    }
+    return Compared(row, lesions, leaves, lesions @ (-2, 1, 1) / drawn.size, overlays)
+
+
 def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
-    """At the masks' own resolution."""
     photos, rows, lesions, leaves = data.split(split), [], [], []
-    worst: list[tuple[int, int, Any]] = []
-    for index, (photo, reading) in enumerate(zip(photos, read(photos), strict=True)):
-        drawn, small = data.mask(photo), data.small(photo)
-        found = answers.segment(reading, drawn.shape, small.shape)
-        lesions.append(agreement.overlap(found == LESION, drawn == LESION))
-        leaves.append(agreement.overlap(found != BACKGROUND, drawn != BACKGROUND))
-        row = vars(answers.measure(model, photo.name, reading, small))
-        row = row | {"dice": round(float(agreement.dice(lesions[-1])), 4)}
-        if leaves[-1][2]:
-            percent = round(100 * float(lesions[-1][2] / leaves[-1][2]), 2)
-            row |= {"mask_percent": percent, "mask_grade": answers.grade_of(model, percent)}
-        rows.append(row)
-        wrong = int(lesions[-1] @ (-2, 1, 1)) * 10**6 // drawn.size
-        if len(worst) < EXPLAINED or wrong > worst[0][0]:
-            pair = [explain.overlay(small.pixels, mask) for mask in (drawn, found)]
-            picture = explain.side_by_side(dict(zip(("Mask", "Model"), pair, strict=True)))
-            worst = heapq.nlargest(EXPLAINED, [*worst, (wrong, index, picture)])[::-1]
+    worst: list[Compared] = []
+    pairs = zip(photos, read(photos), strict=True)
+    for each in threads.each(lambda pair: _compare(model, data, *pair), pairs, threads.FULL_SIZE):
+        rows.append(each.row)
+        lesions.append(each.lesions)
+        leaves.append(each.leaves)
+        worst = heapq.nlargest(EXPLAINED, [*worst, each], key=lambda each: each.wrong)
 
     # A leaf that the model misses counts as 0%.
     measured = [row for row in rows if "mask_percent" in row]
@@ -80,7 +99,8 @@ def score(model: Model, data: Dataset, split: str, read: Read) -> Scored:
         figures["without_training_copies"] = (
             agreement.mask_figures(unseen) if len(unseen) else {"count": 0}
         )
-    return Scored(figures, COLUMNS, rows, [(rows[i], picture) for _, i, picture in worst[::-1]])
+    pictures = [(each.row, explain.side_by_side(each.overlays)) for each in worst]
+    return Scored(figures, COLUMNS, rows, pictures)
 
 
 def _masks(data: Dataset, photos: list[Photo]) -> Column:
