@@ -33,6 +33,10 @@ class Familiar:
         """The cosine distance to the nearest."""
         return 1 - float(np.einsum("pf,f->p", self.embeddings, embedding).max())
 
+    def holds(self, embedding: Float[np.ndarray, " feature"]) -> bool:
+        """Whether it is one of these, but for rounding, which may be that of bfloat16."""
+        return self.distance(embedding) < self.radius / 1000 + 1e-6
+
 
 class AttentionMask(NamedTuple):
     """Where this attention map reaches the threshold, there is lesion."""

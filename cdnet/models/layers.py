@@ -1,7 +1,8 @@
 """The layers that the convolutional backbones share."""
 
 import dataclasses
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -20,10 +21,11 @@ EVIDENCE = "Class evidence"  # The first map watched under this name stands for 
 
 @dataclasses.dataclass(frozen=True)
 class Numerics:
-    """How a network computes. It never changes what is computed, or the float32 parameters."""
+    """How a network computes. It changes only the rounding, and never the float32 parameters."""
 
     dtype: DTypeLike = jnp.float32
     cpu_forms: bool = False
+    short_factors: bool = False  # A transformer's dense layers multiply in bfloat16.
 
     @classmethod
     def for_backend(cls) -> "Numerics":
@@ -31,6 +33,19 @@ class Numerics:
         if jax.default_backend() == "cpu":
             return cls(jnp.float32, cpu_forms=True)
         return cls(jnp.bfloat16, cpu_forms=False)
+
+    def for_features(self) -> "Numerics":
+        """To train on. A CPU with bfloat16 instructions multiplies such factors twice as fast."""
+        processor = Path("/proc/cpuinfo")
+        has_them = processor.exists() and b"avx512_bf16" in processor.read_bytes()
+        return dataclasses.replace(self, short_factors=self.cpu_forms and has_them)
+
+    def product(self, x: Array, y: Array, *arguments: Any, **options: Any) -> Array:
+        """As `lax.dot_general`."""
+        if self.short_factors:
+            options["preferred_element_type"] = x.dtype
+            x, y = x.astype(jnp.bfloat16), y.astype(jnp.bfloat16)
+        return jax.lax.dot_general(x, y, *arguments, **options)
 
 
 class Conv(nn.Module):

@@ -21,8 +21,7 @@ from cdnet.data.packs import Packs, Rows
 from cdnet.models.network import Network, Variables
 from cdnet.training.checkpoints import checksum
 
-BATCH = 16
-BATCHES_A_PACK = 16  # A kill loses at most these.
+VIEWS_A_PACK = 256  # A kill loses at most these.
 View = tuple[str, int]  # A photo's name, and the view's number.
 
 
@@ -34,6 +33,8 @@ def build(
     augmentation: augment.Augmentation,
 ) -> Rows:
     """On one device, so that a host can fill a shared cache while the others wait."""
+    numerics, count = network.numerics.for_features(), devices.photos_at_once()
+    network = network.clone(numerics=numerics)
 
     @functools.partial(jax.jit, compiler_options=devices.compiler_options())
     def compute(variables: Variables, pixels: jax.Array, seeds: jax.Array) -> Any:
@@ -41,12 +42,17 @@ def build(
         affine = jnp.where(seeds[:, None, None] == 0, jnp.eye(2, 3), drawn)
         return network.features(variables, augment.normalise(augment.warp(pixels, affine)))
 
-    size, seeds = photos.size, np.zeros(BATCH, np.uint32)
-    blank = np.zeros((BATCH, size, size, 3), np.uint8)
+    def place(leaf: np.ndarray) -> jax.Array:
+        """Matrices are rounded here once, and not at every batch."""
+        is_factor = numerics.short_factors and leaf.ndim == 2
+        return jax.device_put(leaf.astype(jnp.bfloat16) if is_factor else leaf)
+
+    size, seeds = photos.size, np.zeros(count, np.uint32)
+    blank = np.zeros((count, size, size, 3), np.uint8)
     shape = compute.eval_shape(variables, blank, seeds).shape[1:]
     name = (
         f"{network.architecture.backbone}-{checksum(variables):08x}-{size}px-v{decode.VERSION}"
-        f"-{shape[0]}x{shape[1]}-{jnp.dtype(network.numerics.dtype)}"
+        f"-{shape[0]}x{shape[1]}-{jnp.dtype(numerics.dtype)}{'-short' * numerics.short_factors}"
     )
     packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32)
     records = {
@@ -56,12 +62,12 @@ def build(
     with packs.writing():
         there = dict(packs.records())
         wanted = {record: view for view, record in records.items() if record not in there}
-        on_device, order = jax.device_put(variables) if wanted else None, list(wanted)
+        on_device, order = jax.tree.map(place, variables) if wanted else None, list(wanted)
         with Progress("Computing features", len(order)) as progress:
-            for chunk in _chunks(order, min(BATCHES_A_PACK, -(-packs.capacity // BATCH)) * BATCH):
+            for chunk in _chunks(order, -(-min(VIEWS_A_PACK, packs.capacity) // count) * count):
                 arrays: list[np.ndarray] = []
-                for batch in _chunks(chunk, BATCH):
-                    padded = batch + batch[-1:] * (BATCH - len(batch))
+                for batch in _chunks(chunk, count):
+                    padded = batch + batch[-1:] * (count - len(batch))
                     pixels = photos.read([wanted[record][0] for record in padded])
                     seeds = np.array(
                         [wanted[r][1] and (zlib.crc32(r.encode()) | 1) for r in padded], np.uint32

@@ -19,8 +19,6 @@ from cdnet.model_folder import Model
 from cdnet.workflows import classes, goals, results, run_folder
 from cdnet.workflows.scoring import read_photos
 
-SAME_PHOTO = 1e-5  # A distance between embeddings that only rounding explains.
-
 
 def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) -> dict[str, Any]:
     """On the data's test split; failing that its val; failing that all of it."""
@@ -37,7 +35,7 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
 
     def read_and_recognise(photos: Sequence[Photo]) -> Iterator[Reading]:
         for photo, reading in zip(photos, read(photos), strict=True):
-            if model.familiar and model.familiar.distance(reading.embedding) < SAME_PHOTO:
+            if model.familiar and model.familiar.holds(reading.embedding):
                 seen.add(photo.name)
             yield reading
 

@@ -6,11 +6,13 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from scipy.spatial import distance
 
 from cdnet import model_folder, paths
 from cdnet.data import augment, dataset, sources
 from cdnet.data.packs import Packs
 from cdnet.main import main
+from cdnet.models.layers import Numerics
 from cdnet.models.network import joined
 from cdnet.training import features
 from tests.helpers import (
@@ -111,6 +113,27 @@ def test_a_transformer_cut_before_its_last_blocks_computes_the_same():
     )
     wanted = jax.jit(lambda each: whole.apply(each, images, train=False))(joined(frozen, learnt))
     assert relative_error(in_two.logits, wanted.logits) < 1e-5
+
+
+def test_bfloat16_factors_change_features_by_far_less_than_photos_differ(
+    leaves, computed, monkeypatch
+):
+    network = make_network(3, backbone="dinov2_small", **PLAIN).clone(from_features=True)
+    variables = network.split(network.new_variables(0))[0]
+    variables = jax.tree.map(lambda leaf: leaf + (leaf.ndim == 1) * np.float32(0.1), variables)
+    data = dataset.survey(sources.read(str(leaves)), 42)
+    views = [(photo.name, 0) for photo in data.photos[::11]]
+
+    def read(short):
+        monkeypatch.setattr(Numerics, "for_features", lambda _: Numerics(short_factors=short))
+        rows = features.build(
+            network, variables, data.cache, views, augment.Augmentation(1, 0, 0, False)
+        )
+        return rows.read(views)[:, 0, 0]
+
+    exact, short = read(False), read(True)
+    rounding = np.linalg.norm(exact - short, axis=-1)
+    assert 0 < rounding.min() <= rounding.max() < distance.pdist(exact).min() / 10
 
 
 def test_a_frozen_run_resumes_exactly_and_only_on_the_same_backbone(

@@ -61,7 +61,9 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, tokens: Tokens) -> Tokens:
         batch, count, width = tokens.shape
-        dense = functools.partial(nn.Dense, dtype=self.numerics.dtype)
+        dense = functools.partial(
+            nn.Dense, dtype=self.numerics.dtype, dot_general=self.numerics.product
+        )
         x = tokens.reshape(-1, width)  # The sum of the residuals stays in float32.
         y = nn.LayerNorm(name="norm1")(x)
         query, key, value = (
