@@ -10,14 +10,19 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cdnet.errors import UserError
 
+MOST_AT_ONCE = 64
+CACHED_PIXELS = 350**2  # Gives four photos of 224 px, and one of 512.
+
 
 def compiler_options() -> dict[str, Any] | None:
     return {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
 
 
-def photos_at_once() -> int:
-    """The batch for one device, where any would give the same result."""
-    return 8 if jax.default_backend() == "cpu" else 64
+def photos_at_once(image_size: int) -> int:
+    """One device's batch, where any gives the same result. A CPU is fastest within its cache."""
+    if jax.default_backend() != "cpu":
+        return MOST_AT_ONCE
+    return min(2 ** (CACHED_PIXELS // image_size**2).bit_length(), MOST_AT_ONCE)
 
 
 class Devices:

@@ -77,8 +77,8 @@ class Predictor:
         """As `predict`, holding only a few batches at a time. Pictures can be kept to a size."""
         if top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
-        size = devices.photos_at_once()
-        jobs = threads.each(self._decode, enumerate(_each(photos)), ahead=3 * size)
+        size = devices.photos_at_once(self.model.image_size)
+        jobs = threads.each(self._decode, enumerate(_each(photos)), ahead=2 * size + 16)
         jobs = self._read(jobs, size, explain)
 
         def answer(job: _Job) -> Answer:

@@ -18,9 +18,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from cdnet import devices
 from cdnet.models import winograd
-
-CACHED_PIXELS = 250**2
 
 Maps = Float[Array, "batch height width channel"]
 Kernel = Float[Array, "window window input output"]
@@ -64,8 +63,7 @@ def convolution(x: Maps, kernel: Kernel, stride: int, dilation: int = 1) -> Maps
 
 def in_small_batches(function: Callable[[Maps], Any], x: Maps) -> Any:
     """A function of each photo, on so few at a time that its maps stay in the processor's cache."""
-    few = 2 ** (CACHED_PIXELS // (x.shape[1] * x.shape[2])).bit_length()
-    few = math.gcd(len(x), few * jax.device_count())
+    few = math.gcd(len(x), devices.photos_at_once(x.shape[1]) * jax.device_count())
     # Every batch takes rows from all over, so that each device has some of each.
     results = lax.map(function, x.reshape(few, -1, *x.shape[1:]).swapaxes(0, 1))
     return jax.tree.map(lambda y: y.swapaxes(0, 1).reshape(len(x), *y.shape[2:]), results)

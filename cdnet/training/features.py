@@ -33,7 +33,7 @@ def build(
     augmentation: augment.Augmentation,
 ) -> Rows:
     """On one device, so that a host can fill a shared cache while the others wait."""
-    numerics, count = network.numerics.for_features(), devices.photos_at_once()
+    numerics, count = network.numerics.for_features(), devices.photos_at_once(photos.size)
     network = network.clone(numerics=numerics)
 
     @functools.partial(jax.jit, compiler_options=devices.compiler_options())

@@ -28,7 +28,8 @@ def run(model: Model, place: str, folder: UPath, colours: tuple[str, ...] = ()) 
     needs_threshold = model.architecture.outline.attends and not model.attention_mask
     data, held_out = _data(model, place, colours, needs_threshold)
     devices = Devices()
-    reader = Reader(model.network, photos_at_once() * devices.mesh.size, devices, explain=True)
+    batch_size = photos_at_once(model.image_size) * devices.mesh.size
+    reader = Reader(model.network, batch_size, devices, explain=True)
     read, seen = read_photos(reader, model, data), set()
     if needs_threshold:
         model = classes.with_attention_mask(model, data, data.split("train"), read)

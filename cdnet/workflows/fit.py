@@ -20,7 +20,7 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Photo
 from cdnet.data.loader import TrainingBatches
 from cdnet.data.packs import Column, Rows
-from cdnet.devices import Devices
+from cdnet.devices import Devices, photos_at_once
 from cdnet.errors import UserError
 from cdnet.evaluation import confidence
 from cdnet.inference.cached import Reader
@@ -86,7 +86,8 @@ class Fit:
         self._say_model()
         self.rows = self._features() if self.frozen else data.cache
         part = plan.batch_size // config.train.accumulate
-        self.reader = Reader(self.network.whole(), part, devices, explain=True)
+        few = min(part, photos_at_once(data.cache.size) * devices.mesh.size)
+        self.reader = Reader(self.network.whole(), few, devices, explain=True)
         self.validator = Reader(self.network, part, devices) if self.frozen else self.reader
 
     def run(self, check: Callable[[], None]) -> tuple[Model, Read]:

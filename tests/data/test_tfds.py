@@ -63,5 +63,5 @@ def test_a_builder_is_read_without_tensorflow(leaves):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[tfds\]"'):
+    with pytest.raises(UserError, match=r'pip install "cdnet\[tfds\]"'):
         sources.read("tfds:plant_village")

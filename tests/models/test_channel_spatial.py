@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
+from cdnet import devices
 from cdnet.errors import UserError
 from cdnet.models.channel_spatial import VARIANTS, Stage
 from cdnet.models.layers import Numerics
@@ -96,6 +97,20 @@ def test_the_shapes_of_table_1_and_only_the_guides_layers_that_they_need():
     shapes = [stages[f"stage{n}"]["__call__"][0][0].shape[1:] for n in "1234"]
     assert shapes == [(128, 128, 32), (64, 64, 64), (32, 32, 64), (16, 16, 128)]
     assert len(network.shapes()["params"]["backbone"]) == 10  # Of VGG16's 13 convolutions.
+
+
+def test_a_guide_in_small_batches_gives_each_photo_its_own_maps(monkeypatch):
+    monkeypatch.setattr(devices, "photos_at_once", lambda size: 2)
+    fast = make_network(3, Numerics(cpu_forms=True), head="channel_spatial", backbone="small_cnn")
+    variables = fast.new_variables(0)
+    images = np.random.default_rng(0).normal(size=(6, 32, 32, 3)).astype(np.float32)
+    found, wanted = (
+        jax.jit(lambda v, each=each: each.apply(v, images, train=False).maps)(variables)
+        for each in (fast, fast.clone(numerics=Numerics()))
+    )
+    assert len(found) == 4
+    for one, other in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-4)
 
 
 def test_a_guide_needs_the_four_strides():

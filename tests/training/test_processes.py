@@ -209,6 +209,16 @@ def test_a_frozen_run_is_the_same_on_two_hosts(runs, straight, tmp_path):
     assert_close(tmp_path / "2", tmp_path / "1")
 
 
+def test_a_guided_step_is_the_same_on_two_hosts(runs, tmp_path):
+    guided = {"model.head": "channel_spatial", "data.image_size": 128, "train.batch_size": 48}
+    guided |= {"train.epochs": 1, "train.optimizer": "sgd"}
+    guided |= dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), True)  # Their defaults.
+    for hosts in (2, 1):
+        runs.finish(tmp_path / str(hosts), guided, hosts)
+    for name, value in weights(tmp_path / "1").items():
+        np.testing.assert_allclose(weights(tmp_path / "2")[name], value, atol=1e-4, err_msg=name)
+
+
 def test_a_lesion_run_is_the_same_on_two_hosts(runs, masked, tmp_path):
     lesions = {"data.path": masked, "model.head": "lesions", "train.epochs": 1}
     lesions |= dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), True)  # Their defaults.
