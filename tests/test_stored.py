@@ -1,6 +1,7 @@
 """Runs that released versions stored, from synthetic leaves. Every later version must open them."""
 
 import json
+import lzma
 import shutil
 
 import numpy as np
@@ -12,10 +13,14 @@ from cdnet.main import main
 from tests.helpers import STORED, read_csv, read_metrics, weights
 
 
-@pytest.mark.parametrize("run", ["classifier", "attention", "lesions"])
-def test_a_stored_model_gives_its_answers(run):
+@pytest.mark.parametrize("run", ["classifier", "attention", "lesions", "mfa"])
+def test_a_stored_model_gives_its_answers(run, tmp_path):
+    model = shutil.copytree(STORED / run / "model", tmp_path / "model")
+    # The MFA head has millions of weights, so those stored are untrained patterns that pack well.
+    for packed in model.glob("*.xz"):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
     rows = read_csv(STORED / run / "predictions.csv")
-    answers = cdnet.load(STORED / run).predict(STORED / "synthetic" / row["image"] for row in rows)
+    answers = cdnet.load(model).predict(STORED / "synthetic" / row["image"] for row in rows)
     name, figure = (
         ("grade", "severity_percent") if run == "lesions" else ("prediction", "confidence")
     )
