@@ -40,6 +40,10 @@ class Progress(tqdm):
             log.info("%s", self)
         return False
 
+    def clear(self, nolock: bool = False) -> None:
+        if not self.plain:  # A log file has no bar to clear, and would keep the carriage returns.
+            super().clear(nolock)
+
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:

@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 import sys
-from typing import IO
+from typing import IO, Any
+
+from tqdm.contrib import DummyTqdmFile
 
 import cdnet
 from cdnet import paths, process, tables
@@ -33,8 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _output(name: str | None) -> contextlib.AbstractContextManager[IO[str]]:
     if not name:
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        return contextlib.nullcontext(sys.stdout)
+        sys.stdout.reconfigure(errors="backslashreplace", newline="")  # type: ignore[union-attr]
+        # On a terminal, the rows go above the progress bar.
+        above_the_bar: Any = DummyTqdmFile(sys.stdout)
+        return contextlib.nullcontext(above_the_bar if sys.stdout.isatty() else sys.stdout)
     if (path := paths.as_path(name)).is_dir() or path.suffix.lower() not in ("", ".csv", ".txt"):
         raise UserError(f"--out must name a CSV file, such as answers.csv, and not {name}.")
     if path.is_file():
