@@ -1,6 +1,7 @@
 """What the user sees while cdnet works: messages and progress."""
 
 import logging
+import os
 import sys
 import time
 import warnings
@@ -55,15 +56,10 @@ def show_messages() -> None:
     log.handlers = [_AboveTheBar()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    for library in (
-        "huggingface_hub",
-        "pooch",
-        "matplotlib",
-        "jax2onnx",
-        "onnx_ir",
-        "waitress.queue",
-    ):
+    for library in ("matplotlib", "jax2onnx", "onnx_ir", "waitress.queue"):
         logging.getLogger(library).setLevel(logging.ERROR)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It sets its logger's level on import.
+    warnings.filterwarnings("ignore", "Error .* persistent compilation cache")  # If read-only.
     warnings.filterwarnings("ignore", module="PIL")  # About tags, without naming the file.
     # A failed save reaches cdnet as one error, but Orbax also logs it from each of its threads, and
     # TensorStore prints a traceback for each write that was still under way.

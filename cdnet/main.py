@@ -126,10 +126,6 @@ def main(words: Sequence[str] | None = None) -> int:
         return 141
     except UserError as error:
         return process.fail(str(error), 2)
-    except (FileExistsError, NotADirectoryError) as error:
-        return process.fail(
-            f"A file lies where a folder is needed: {error.filename}. Choose another path.", 2
-        )
     except OSError as error:
         return process.fail(
             f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) can be written and "

@@ -31,6 +31,19 @@ def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file")
 
 
+def output_folder(name: str, flag: str) -> UPath:
+    """Refused now, if it cannot be written, and not after the work."""
+    if is_local(folder := as_path(name)):
+        there = next(each for each in (folder, *folder.parents) if each.exists())
+        if not there.is_dir():
+            raise UserError(
+                f"A file lies where a folder is needed: {there}. Choose another {flag}."
+            )
+        if not os.access(there.path, os.W_OK):
+            raise UserError(f"{there} is read-only. Choose another {flag}.")
+    return folder
+
+
 def cache_folder() -> UPath:
     return as_path(os.environ.get("CDNET_CACHE") or platformdirs.user_cache_dir("cdnet"))
 

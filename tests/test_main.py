@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -49,6 +50,35 @@ def test_a_work_folder_that_cannot_be_made(leaves, tmp_path, capsys):
     (tmp_path / "file").touch()
     assert main(train_words(leaves, tmp_path / "file" / "run")) == 2
     assert "A file lies where a folder is needed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["train", "--config=quickstart", "--workdir"],
+        ["sweep", "--config=ablations/modules", "--workdir"],
+        ["audit", "DATA", "--out"],
+        ["eval", "MODEL", "DATA", "--out"],
+        ["export", "MODEL", "--out"],
+        ["predict", "MODEL", "DATA", "--out"],
+        ["predict", "MODEL", "DATA", "--explain"],
+    ],
+)
+def test_a_read_only_folder_is_refused_before_the_work(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != str(tmp_path))  # Even as root.
+    places = {"DATA": str(STORED / "synthetic/test/images"), "MODEL": str(STORED / "classifier")}
+    assert main([*(places.get(word, word) for word in words), str(tmp_path / "a" / "b")]) == 2
+    assert (
+        capsys.readouterr().err == f"cdnet: {tmp_path} is read-only. Choose another {words[-1]}.\n"
+    )
+
+
+def test_a_sweep_on_missing_data_ends_early(tmp_path, capsys):
+    words = ["sweep", "--config=ablations/modules", "--config.data.path=nowhere"]
+    assert main([*words, f"--workdir={tmp_path}"]) == 2
+    *_, started, last = capsys.readouterr().err.splitlines()
+    assert started.startswith("Run 3 of 24")
+    assert last.startswith("cdnet: There is nothing at nowhere")
 
 
 @pytest.mark.parametrize(

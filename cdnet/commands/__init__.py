@@ -1,1 +1,13 @@
 """One short file a command, imported only when it is called."""
+
+import argparse
+from pathlib import Path
+
+from upath import UPath
+
+from cdnet import paths
+
+
+def work_folder(arguments: argparse.Namespace) -> UPath:
+    name = arguments.workdir or f"runs/{Path(arguments.config).stem}"
+    return paths.output_folder(name, "--workdir")

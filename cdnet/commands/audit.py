@@ -7,6 +7,6 @@ from cdnet.workflows import audit
 
 
 def run(arguments: argparse.Namespace) -> None:
-    folder = paths.as_path(arguments.out)
+    folder = paths.output_folder(arguments.out, "--out")
     print(*audit.run(arguments.data, folder), sep="\n")
     print(f"Report: {folder / 'audit.html'}")

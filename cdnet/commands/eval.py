@@ -8,6 +8,7 @@ from cdnet.workflows import evaluate, results
 
 def run(arguments: argparse.Namespace) -> None:
     process.tune()
-    model, folder = model_folder.load(paths.as_path(arguments.model)), paths.as_path(arguments.out)
+    folder = paths.output_folder(arguments.out, "--out")
+    model = model_folder.load(paths.as_path(arguments.model))
     figures = evaluate.run(model, arguments.data, folder, tuple(arguments.mask_colours))
     print(*results.lines(folder, figures["test"]), sep="\n")

@@ -8,7 +8,8 @@ from cdnet.errors import MissingExtra
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model, folder = model_folder.load(paths.as_path(arguments.model)), paths.as_path(arguments.out)
+    folder = paths.output_folder(arguments.out, "--out")
+    model = model_folder.load(paths.as_path(arguments.model))
     try:
         from cdnet.inference import export
     except ImportError as error:

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1 or not 0 <= arguments.min_confidence <= 1:
         raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
     process.tune()
-    pictures = paths.as_path(arguments.explain) if arguments.explain else None
+    pictures = paths.output_folder(arguments.explain, "--explain") if arguments.explain else None
     predictor = cdnet.load(arguments.model)
     photos = predict.find(arguments.photos)
     if arguments.top > 1 and predictor.model.measures_lesions:
@@ -45,5 +45,6 @@ def _output(name: str | None) -> contextlib.AbstractContextManager[IO[str]]:
         with path.open("rb") as file:
             if (start := file.read(64)) and not start.startswith(OWN_HEADERS):
                 raise UserError(f"{name} is not a table of predictions. Choose another --out.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        paths.output_folder(str(path.parent), "--out").mkdir(parents=True, exist_ok=True)
     return path.open("w", encoding=paths.ENCODING, errors="backslashreplace", newline="")

@@ -2,9 +2,9 @@
 
 import argparse
 import re
-from pathlib import Path
 
-from cdnet import config, paths, process
+from cdnet import config, process
+from cdnet.commands import work_folder
 from cdnet.errors import UserError
 from cdnet.sweeps import Sweep
 from cdnet.workflows import sweep, sweep_table
@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     declared = config.declared(
         arguments.config, "get_sweep", Sweep, "a cdnet.sweeps.Sweep, as ablations/modules does"
     )
-    folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
+    folder = work_folder(arguments)
     runs = sweep.plan(arguments.config, arguments.overrides, declared, arguments.seeds, folder)
     failures = sweep.run_each(runs[int(part[1]) :: int(part[2])])
     for line in sweep_table.write(folder, declared, runs, failures):

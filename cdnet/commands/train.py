@@ -2,9 +2,9 @@
 
 import argparse
 import logging
-from pathlib import Path
 
-from cdnet import config, devices, paths, process
+from cdnet import config, devices, process
+from cdnet.commands import work_folder
 from cdnet.console import log
 from cdnet.workflows import results, train
 
@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not devices.is_lead():
         log.setLevel(logging.ERROR)
     settings = config.load(arguments.config, arguments.overrides)
-    folder = paths.as_path(arguments.workdir or f"runs/{Path(arguments.config).stem}")
+    folder = work_folder(arguments)
     test = train.run(settings, folder)["test"]
     if devices.is_lead():
         print(*results.lines(folder, test), sep="\n")

@@ -96,6 +96,7 @@ def _retrieve(url: str, folder: str) -> Path:
     import pooch  # Slow to import.
     import requests
 
+    pooch.get_logger().setLevel("ERROR")
     log.info("Downloading %s", url)
     try:
         with Progress("Downloading", 0, "bytes") as progress:

@@ -40,9 +40,9 @@ def find(backbone: str, local_file: str = "") -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, FILE))
     except Exception as error:
         raise UserError(
-            f"The weights of {backbone} could not be downloaded: {error}\n"
-            f"Fetch {FILE} from https://huggingface.co/{repository} on another machine and pass "
-            "--config.model.weights=FILE, or start at random with --config.model.pretrained=False."
+            f"The weights of {backbone} could not be downloaded: {error.__cause__ or error}\n"
+            f"Check the connection, or fetch {FILE} from https://huggingface.co/{repository} on "
+            "another machine and pass --config.model.weights=FILE."
         ) from error
 
 

@@ -16,6 +16,8 @@ from cdnet.models.settings import checked_architecture
 from cdnet.sweeps import Sweep
 from cdnet.workflows import train
 
+HOPELESS = 3  # If so many fail alike from the start, the cause lies in what all runs share.
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
@@ -57,7 +59,11 @@ def run_each(runs: Sequence[Run]) -> dict[str, str]:
         except Stopped:
             raise
         except Exception as error:
-            failures[str(run)] = str(error) if isinstance(error, UserError) else repr(error)
+            failures[str(run)] = (
+                str(error) if isinstance(error, UserError | OSError) else repr(error)
+            )
+            if number == len(failures) == HOPELESS and len(set(failures.values())) == 1:
+                raise
             log.error("It failed: %s", failures[str(run)])
         jax.clear_caches()  # Programs would pile up in memory; the disk has them.
     return failures
