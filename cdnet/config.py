@@ -53,6 +53,10 @@ def _lesions(head: Any) -> bool:
     return head.per_pixel
 
 
+def _with_field(name: str) -> Callable[[Any], bool]:
+    return lambda head: name in head.settings()
+
+
 _PERCENT = _between(0, 100)
 
 KEYS = {
@@ -90,10 +94,14 @@ KEYS = {
     "model.pretrained": Key(True, "Start the backbone from its published weights"),
     "model.weights": Key("", "Those weights as a local safetensors file, not a download"),
     "model.start_from": Key("", "An earlier run or model folder whose weights to start from"),
-    "model.p_fsa": Key(True, "Self-attention among the pixels of each block"),
-    "model.b_fsa": Key(True, "Self-attention among the blocks"),
-    "model.ssr": Key(True, "An LSTM over the blocks"),
-    "model.variant": Key("paper", "The kind of channel–spatial attention"),
+    "model.p_fsa": Key(
+        True, "Self-attention among the pixels of each block", heads=_with_field("p_fsa")
+    ),
+    "model.b_fsa": Key(True, "Self-attention among the blocks", heads=_with_field("b_fsa")),
+    "model.ssr": Key(True, "An LSTM over the blocks", heads=_with_field("ssr")),
+    "model.variant": Key(
+        "paper", "The kind of channel–spatial attention", heads=_with_field("variant")
+    ),
     "model.dropout": Key(0.0, "Dropout before the classifier", _SHARE),
     "train.batch_size": Key(32, "Photos a step, over all devices", _at_least(1)),
     "train.accumulate": Key(1, "Compute each batch in this many parts", _at_least(1)),

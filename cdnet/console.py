@@ -41,6 +41,11 @@ class Progress(tqdm):
             log.info("%s", self)
         return False
 
+    def close(self) -> None:
+        if not self.disable:
+            self.clear()  # A message may have drawn it during its delay, which tqdm overlooks.
+        super().close()
+
     def clear(self, nolock: bool = False) -> None:
         if not self.plain:  # A log file has no bar to clear, and would keep the carriage returns.
             super().clear(nolock)

@@ -1,5 +1,6 @@
 """The ways in which a command ends early without a traceback."""
 
+import importlib.metadata
 import shlex
 import sys
 from collections.abc import Mapping
@@ -14,9 +15,11 @@ class UserError(Exception):
 
 class MissingExtra(UserError):
     def __init__(self, extra: str, cause: ImportError):
+        # Unless cdnet is installed, pip would fetch whatever has that name.
+        project = "cdnet" if any(importlib.metadata.distributions(name="cdnet")) else "."
         super().__init__(
             f"This needs packages that are not installed ({cause}). Run:\n"
-            f'  {shlex.quote(sys.executable)} -m pip install "cdnet[{extra}]"'
+            f'  {shlex.quote(sys.executable)} -m pip install "{project}[{extra}]"'
         )
 
 

@@ -128,8 +128,8 @@ def main(words: Sequence[str] | None = None) -> int:
         return process.fail(str(error), 2)
     except OSError as error:
         return process.fail(
-            f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) can be written and "
-            "have room, and that the data can be read.",
+            f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) are folders that can "
+            "be written and have room, and that the data can be read.",
             2,
         )
     return 0

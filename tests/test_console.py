@@ -4,6 +4,8 @@ import subprocess
 import sys
 import termios
 
+import pytest
+
 from cdnet import console
 from tests.helpers import STORED
 
@@ -12,7 +14,7 @@ import sys, time
 from cdnet import main
 from cdnet.inference import table
 row = table.row
-table.row = lambda answer: time.sleep(0.4) or row(answer)
+table.row = lambda answer: time.sleep({pause}) or row(answer)
 main.main(sys.argv[1:])
 """
 
@@ -25,12 +27,16 @@ def test_a_log_file_gets_plain_lines(capfd):
     assert capfd.readouterr().err == "Epoch 1\n"
 
 
-def test_rows_on_a_terminal_do_not_run_into_the_bar():
+@pytest.mark.parametrize("pause", [0, 0.4])
+def test_rows_on_a_terminal_do_not_run_into_the_bar(pause):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     words = ["predict", STORED / "classifier", STORED / "synthetic" / "train"]
     subprocess.run(
-        [sys.executable, "-c", SLOW_PREDICT, *words], stdout=terminal, stderr=terminal, check=True
+        [sys.executable, "-c", SLOW_PREDICT.format(pause=pause), *words],
+        stdout=terminal,
+        stderr=terminal,
+        check=True,
     )
     os.close(terminal)
     with os.fdopen(screen, "rb", buffering=0) as file:
@@ -38,6 +44,7 @@ def test_rows_on_a_terminal_do_not_run_into_the_bar():
     assert "Predicting: |" in shown
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in shown.split("\n")]
     assert sum(line.startswith(str(STORED)) for line in lines) == 8
+    assert not any("Predicting" in line for line in lines)
 
 
 def read_until_closed(file):

@@ -76,9 +76,9 @@ def test_a_read_only_folder_is_refused_before_the_work(tmp_path, monkeypatch, ca
 def test_a_sweep_on_missing_data_ends_early(tmp_path, capsys):
     words = ["sweep", "--config=ablations/modules", "--config.data.path=nowhere"]
     assert main([*words, f"--workdir={tmp_path}"]) == 2
-    *_, started, last = capsys.readouterr().err.splitlines()
-    assert started.startswith("Run 3 of 24")
-    assert last.startswith("cdnet: There is nothing at nowhere")
+    said = capsys.readouterr().err
+    assert "Run 8 of 24" in said and "Run 9" not in said
+    assert said.splitlines()[-1].startswith("There is nothing at nowhere")
 
 
 @pytest.mark.parametrize(

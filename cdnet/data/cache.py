@@ -16,7 +16,7 @@ from cdnet.data import copies, decode, masks
 from cdnet.data.listing import Files
 from cdnet.data.packs import Packs, Rows
 
-Reader = Callable[[IO[bytes], int], decode.Decoded]
+Decoder = Callable[[IO[bytes], int], decode.Decoded]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ def build_masks(
 
 
 def _build(
-    files: Files, names: Sequence[str], size: int, read: Reader, form: str
+    files: Files, names: Sequence[str], size: int, read: Decoder, form: str
 ) -> tuple[PhotoCache, dict[str, str]]:
     place = hashlib.sha256(os.fsencode(files.identity + form)).hexdigest()[:16]
     folder = paths.cache_folder() / "photos" / f"{place}-{size}px-v{decode.VERSION}"
@@ -82,7 +82,7 @@ def _current(packs: Packs, stamps: dict[str, str]) -> PhotoCache:
     return PhotoCache(packs, places, digests, sketches, shapes)
 
 
-def _add(packs: Packs, files: Files, stamps: dict[str, str], read: Reader) -> dict[str, str]:
+def _add(packs: Packs, files: Files, stamps: dict[str, str], read: Decoder) -> dict[str, str]:
     """Decode in threads, which Pillow runs in parallel. Returns why photos were skipped."""
 
     def load(name: str) -> tuple[decode.Pixels, list[object]] | str:

@@ -21,7 +21,7 @@ from cdnet.inference.answers import Answer
 from cdnet.inference.forward import Reading, forward
 from cdnet.model_folder import Model
 
-Photo = str | os.PathLike[str] | UPath | bytes | IO[bytes] | Image.Image | np.ndarray
+PhotoLike = str | os.PathLike[str] | UPath | bytes | IO[bytes] | Image.Image | np.ndarray
 
 
 @dataclasses.dataclass
@@ -29,7 +29,7 @@ class _Job:
     """A photo on its way to an answer."""
 
     name: str
-    photo: Photo
+    photo: Any  # At its own size, if pictures are to be made of it.
     decoded: decode.Decoded | str  # Or why it is unreadable.
     reading: Reading | None = None
 
@@ -56,7 +56,7 @@ class Predictor:
 
     def predict(
         self,
-        photos: Photo | Iterable[Photo],
+        photos: PhotoLike | Iterable[PhotoLike],
         *,
         top: int = 1,
         explain: bool = False,
@@ -67,7 +67,7 @@ class Predictor:
 
     def stream(
         self,
-        photos: Photo | Iterable[Photo],
+        photos: PhotoLike | Iterable[PhotoLike],
         *,
         top: int = 1,
         explain: bool = False,
@@ -78,7 +78,8 @@ class Predictor:
         if top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
         size = devices.photos_at_once(self.model.image_size)
-        jobs = threads.each(self._decode, enumerate(_each(photos)), ahead=2 * size + 16)
+        load = functools.partial(self._decode, keep=explain)
+        jobs = threads.each(load, enumerate(_each(photos)), ahead=size + 16)
         jobs = self._read(jobs, size, explain)
 
         def answer(job: _Job) -> Answer:
@@ -97,17 +98,17 @@ class Predictor:
                 )
             return said
 
-        return threads.each(answer, jobs, threads.FULL_SIZE) if explain else map(answer, jobs)
+        yield from threads.each(answer, jobs, threads.FULL_SIZE) if explain else map(answer, jobs)
 
-    def _decode(self, numbered: tuple[int, Photo]) -> _Job:
+    def _decode(self, numbered: tuple[int, PhotoLike], keep: bool) -> _Job:
         number, photo = numbered
         name = str(photo if isinstance(photo, str | os.PathLike | UPath) else number)
         try:
             with _opened(photo) as source:
                 decoded = decode.decode(source, self.model.image_size, self.model.measures_lesions)
         except (decode.Unreadable, OSError) as error:
-            return _Job(name, photo, str(error))
-        return _Job(name, photo, decoded)
+            return _Job(name, None, str(error))
+        return _Job(name, photo if keep else None, decoded)
 
     def _read(self, jobs: Iterator[_Job], size: int, explain: bool) -> Iterator[_Job]:
         first = list(itertools.islice(jobs, size))
@@ -123,7 +124,7 @@ class Predictor:
             yield from batch
 
     def _pictures(
-        self, reading: Reading, photo: Photo, shape: tuple[int, int], side: int | None
+        self, reading: Reading, photo: PhotoLike, shape: tuple[int, int], side: int | None
     ) -> dict[str, Image.Image]:
         most = side or (max(shape) if self.model.measures_lesions else explain.HEAT_SIDE)
         with _opened(photo) as source:

@@ -112,7 +112,7 @@ class Network(nn.Module):
             maps = [x]
         elif head.trains_backbone or self.is_initializing() or not shape.strides:
             maps = trunk(x, train=train)
-        else:
+        else:  # A guide is a fixed function of each photo, with no part in heat maps.
             unbound: Any = trunk.clone(parent=None)
             guide = functools.partial(unbound.apply, trunk.variables, train=False)
             maps = cpu_forms.in_small_batches(guide, x) if self.numerics.cpu_forms else guide(x)

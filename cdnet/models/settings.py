@@ -24,7 +24,7 @@ def checked_architecture(config: ConfigDict) -> Architecture:
 
 
 def heads_using(key: str) -> list[str]:
+    """Each with its usual options, so that a key can go with every row of a sweep over those."""
     usual = defaults().model.to_dict()
     shapes = [Architecture.of(usual | {"head": name}, classes=1) for name in HEADS]
-    owners = [shape.head for shape in shapes if key.removeprefix("model.") in shape.options]
-    return owners or [shape.head for shape in shapes if KEYS[key].heads(shape.outline)]
+    return [shape.head for shape in shapes if KEYS[key].heads(shape.outline)]

@@ -18,6 +18,7 @@ from cdnet.console import Progress
 from cdnet.data import augment, decode
 from cdnet.data.cache import PhotoCache
 from cdnet.data.packs import Packs, Rows
+from cdnet.models import backbones
 from cdnet.models.network import Network, Variables
 from cdnet.training.checkpoints import checksum
 
@@ -33,7 +34,9 @@ def build(
     augmentation: augment.Augmentation,
 ) -> Rows:
     """On one device, so that a host can fill a shared cache while the others wait."""
-    numerics, count = network.numerics.for_features(), devices.photos_at_once(photos.size)
+    numerics, count = network.numerics, devices.photos_at_once(photos.size)
+    if backbones.named(network.architecture.backbone).short_factors:
+        numerics = numerics.for_features()
     network = network.clone(numerics=numerics)
 
     @functools.partial(jax.jit, compiler_options=devices.compiler_options())

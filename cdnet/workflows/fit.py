@@ -55,7 +55,8 @@ def make_step(
     )
     task: Task
     if shape.outline.per_pixel:
-        window = 16 * max(2, round(config.augment.window * config.data.image_size / 16))
+        unit = shape.outline.size_multiple
+        window = unit * max(2, round(config.augment.window * config.data.image_size / unit))
         task = Segmentation(network, _augmentation(config), window)
     else:
         weights = class_weights(np.array(class_counts), train.class_balance)

@@ -97,7 +97,7 @@ def begin(
 
 
 def is_finished(folder: UPath, config: ConfigDict) -> bool:
-    if not all((folder / name).exists() for name in RESULTS):
+    if not all((folder / name).exists() for name in (*RESULTS, "model/model.json")):
         return False
     edges = paths.read_json(folder / "model" / "model.json")["severity_edges"]
     if edges and edges != sorted(config.severity.values()):

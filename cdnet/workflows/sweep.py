@@ -16,8 +16,6 @@ from cdnet.models.settings import checked_architecture
 from cdnet.sweeps import Sweep
 from cdnet.workflows import train
 
-HOPELESS = 3  # If so many fail alike from the start, the cause lies in what all runs share.
-
 
 @dataclasses.dataclass(frozen=True)
 class Run:
@@ -51,7 +49,7 @@ def plan(
 
 def run_each(runs: Sequence[Run]) -> dict[str, str]:
     """Returns the reason for each run that failed."""
-    failures = {}
+    failures, rows = {}, {run.row for run in runs}
     for number, run in enumerate(runs, start=1):
         log.info("Run %d of %d: %s", number, len(runs), run)
         try:
@@ -62,8 +60,11 @@ def run_each(runs: Sequence[Run]) -> dict[str, str]:
             failures[str(run)] = (
                 str(error) if isinstance(error, UserError | OSError) else repr(error)
             )
-            if number == len(failures) == HOPELESS and len(set(failures.values())) == 1:
-                raise
             log.error("It failed: %s", failures[str(run)])
+        tried_all = 1 < len(rows) == len({each.row for each in runs[:number]})
+        if tried_all and len(failures) == number and len(set(failures.values())) == 1:
+            raise UserError(
+                f"Every row failed alike, so the sweep ends here.\n{failures[str(run)]}"
+            )
         jax.clear_caches()  # Programs would pile up in memory; the disk has them.
     return failures

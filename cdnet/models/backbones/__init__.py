@@ -21,6 +21,7 @@ class Backbone:
     repository: str | None  # Of its published weights, on Hugging Face.
     strides: tuple[int, ...] = (2, 4, 8, 16, 32)
     blocks: tuple[str, ...] = ()  # Before which it can be cut, and the module that follows them.
+    short_factors: bool = False  # Whether all its matrices go through `Numerics.product`.
 
     def last_blocks(self, count: int) -> tuple[str, ...]:
         if count >= max(len(self.blocks), 1):
@@ -33,7 +34,7 @@ class Backbone:
 def _dinov2(size: str, width: int, layers: int = 12) -> Backbone:
     module = functools.partial(DINOv2, width=width, layers=layers)
     blocks = (*(f"encoder.layer.{layer}" for layer in range(layers)), "layernorm")
-    return Backbone(module, f"facebook/dinov2-{size}", (PATCH,), blocks)
+    return Backbone(module, f"facebook/dinov2-{size}", (PATCH,), blocks, short_factors=True)
 
 
 BACKBONES = {
