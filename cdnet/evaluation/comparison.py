@@ -23,8 +23,9 @@ def interval(outcomes: Outcomes, baseline: Outcomes | None = None) -> tuple[floa
     if variances.sum():
         freedom = variances.sum() ** 2 / (variances**2 / [len(s) - 1 for s in samples]).sum()
         spread = float(special.stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
-    low, high = mean - spread, mean + spread
-    if baseline is None:  # That interval shrinks to nothing near 100%, and Wilson's does not.
-        wilson = wilson_interval(mean * len(by_photo), len(by_photo))
-        low, high = max(min(low, wilson[0]), 0), min(max(high, wilson[1]), 1)
-    return mean, low, high
+    # That spread shrinks to nothing near 100%, or when both sides agree; Wilson's does not.
+    if baseline is None:
+        low, high = wilson_interval(mean * len(by_photo), len(by_photo))
+        return mean, max(min(mean - spread, low), 0), min(max(mean + spread, high), 1)
+    spread = max(spread, wilson_interval(0, len(by_photo))[1])
+    return mean, max(mean - spread, -1), min(mean + spread, 1)

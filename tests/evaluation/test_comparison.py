@@ -16,6 +16,11 @@ def test_a_perfect_score_is_still_uncertain():
     assert interval(np.ones((3, 20), bool)) == pytest.approx((1, *wanted))
 
 
+def test_models_that_agree_on_every_photo_may_still_differ():
+    unseen = stats.binomtest(0, 15).proportion_ci(method="wilson").high
+    assert interval(*np.ones((2, 1, 15), bool)) == pytest.approx((0, -unseen, unseen))
+
+
 @pytest.mark.parametrize("seed_luck", [0, 0.5])
 def test_equal_models_rarely_differ_and_a_better_one_shows(seed_luck):
     rng = np.random.default_rng(0)
