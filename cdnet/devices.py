@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cdnet.errors import UserError
 
 MOST_AT_ONCE = 64
-CACHED_PIXELS = 350**2  # Gives four photos of 224 px, and one of 512.
+CPU_PIXELS = 350**2  # Gives four photos of 224 px, and one of 512.
+ACCELERATOR_PIXELS = 1400**2  # 64, and eight.
 
 
 def compiler_options() -> dict[str, Any] | None:
@@ -20,9 +21,8 @@ def compiler_options() -> dict[str, Any] | None:
 
 def photos_at_once(image_size: int) -> int:
     """One device's batch, where any gives the same result. A CPU is fastest within its cache."""
-    if jax.default_backend() != "cpu":
-        return MOST_AT_ONCE
-    return min(2 ** (CACHED_PIXELS // image_size**2).bit_length(), MOST_AT_ONCE)
+    pixels = CPU_PIXELS if jax.default_backend() == "cpu" else ACCELERATOR_PIXELS
+    return min(2 ** (pixels // image_size**2).bit_length(), MOST_AT_ONCE)
 
 
 class Devices:
