@@ -43,11 +43,18 @@ def measure(
     x: Grouped, epsilon: float, sums: Callable[..., list[Grouped]] = sum_each
 ) -> tuple[Grouped, Grouped, Statistics]:
     """Returns each group's mean and inverse deviation, and the mean of the groups' statistics."""
-    count = x.shape[-2]
-    mean, mean_square = (total / count for total in sums(x, jnp.square(x)))
+    total, of_squares = sums(x, jnp.square(x))
+    return from_sums(total, of_squares, x.shape[-2], epsilon)
+
+
+def from_sums(
+    total: Grouped, of_squares: Grouped, count: int, epsilon: float
+) -> tuple[Grouped, Grouped, Statistics]:
+    """Returns what `measure` does, given the sums over each group's `count` pixels."""
+    mean, mean_square = total / count, of_squares / count
     variance = jnp.maximum(mean_square - jnp.square(mean), 0.0)
     unbiased = variance * count / max(count - 1, 1)  # PyTorch tracks this variance too.
-    leading = tuple(range(x.ndim - 1))
+    leading = tuple(range(total.ndim - 1))
     statistics = {"mean": mean.mean(leading), "var": unbiased.mean(leading)}
     return mean, lax.rsqrt(variance + epsilon), statistics
 

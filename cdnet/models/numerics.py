@@ -24,6 +24,7 @@ class Numerics:
     forms: str = ""  # With "cpu" or "gpu", layers take the forms that are fastest there.
     bfloat16_matmul: bool = False  # Whether a CPU rounds the factors of products to bfloat16.
     norm_group: int = 0  # The fewest photos that share batch statistics. 0 is the whole batch.
+    hopper: bool = False  # Whether to use the kernels for Hopper GPUs, such as the H100.
 
     @classmethod
     def create(cls, precision: str, norm_group: int = 0, platform: str = "") -> "Numerics":

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
 from cdnet.models.batch_norm import TORCH_EPSILON, BatchNorm, standardise
+from cdnet.models import moments
+from cdnet.models.gpu import fused_block
 from cdnet.models.gpu.dense_block import Tree, in_one_buffer
 from cdnet.models.layers import Conv, Maps, max_pool, windows_2x2
 from cdnet.models.moments import Standardised
@@ -68,7 +70,16 @@ class DenseBlock(nn.Module):
 
         params: list[Tree] = [self.get_variable("params", name) for name in names]
         running: list[Tree] = [self.get_variable("batch_stats", name) for name in names]
-        y, running = in_one_buffer(grow, GROWTH, params, running, y)
+        groups = self.numerics.norm_groups(len(x))
+        if self.numerics.hopper and fused_block.fits(x, self.layers, groups):
+            maps, inner, outer = fused_block.apply(groups, self.epsilon, params, y.maps)
+            whole = jax.tree.map(lambda *parts: jnp.concatenate(parts), y.statistics, *outer)
+            whole = jax.lax.optimization_barrier(whole)
+            y = Standardised(maps, whole)
+            follow = lambda old, new: moments.moving_average(old, new[: len(old)])
+            running = jax.tree.map(follow, running, [{"norm1": whole, "norm2": each} for each in inner])
+        else:
+            y, running = in_one_buffer(grow, GROWTH, params, running, y)
         for name, statistics in zip(names, running, strict=True):
             self.put_variable("batch_stats", name, statistics)
         return y
