@@ -9,11 +9,9 @@ import jax.numpy as jnp
 
 from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
 from cdnet.models.batch_norm import TORCH_EPSILON, BatchNorm, standardise
-from cdnet.models import moments
-from cdnet.models.gpu import fused_block
 from cdnet.models.gpu.dense_block import Tree, in_one_buffer
 from cdnet.models.layers import Conv, Maps, max_pool, windows_2x2
-from cdnet.models.moments import Standardised
+from cdnet.models.moments import Standardised, moving_average
 from cdnet.models.numerics import Numerics
 
 GROWTH = 32  # The number of channels that each layer adds.
@@ -48,41 +46,48 @@ class DenseBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps | Standardised:
-        layer = functools.partial(DenseLayer, self.numerics, self.train, self.epsilon)
         names = [f"denselayer{number + 1}" for number in range(self.layers)]
-
-        def shared(x: Maps) -> Any:
-            return standardise(self.numerics, self.epsilon, x) if self.train else x
-
-        y = shared(x)
         if self.numerics.forms != "gpu" or self.is_initializing() or not self.train:
+            y = self._shared(x)
             for name in names:
-                new = shared(layer(name=name)(y))
+                new = self._shared(self._layer(name=name)(y))
                 y = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), y, new)
             return y
-
-        def grow(params: Tree, running: Tree, activated: Maps) -> tuple[Standardised, Tree]:
-            variables = {"params": params, "batch_stats": running}
-            new, updated = layer(parent=None).apply(
-                variables, activated, True, mutable="batch_stats"
-            )
-            return shared(new), updated["batch_stats"]
-
         params: list[Tree] = [self.get_variable("params", name) for name in names]
         running: list[Tree] = [self.get_variable("batch_stats", name) for name in names]
-        groups = self.numerics.norm_groups(len(x))
-        if self.numerics.hopper and fused_block.fits(x, self.layers, groups):
-            maps, inner, outer = fused_block.apply(groups, self.epsilon, params, y.maps)
-            whole = jax.tree.map(lambda *parts: jnp.concatenate(parts), y.statistics, *outer)
-            whole = jax.lax.optimization_barrier(whole)
-            y = Standardised(maps, whole)
-            follow = lambda old, new: moments.moving_average(old, new[: len(old)])
-            running = jax.tree.map(follow, running, [{"norm1": whole, "norm2": each} for each in inner])
-        else:
-            y, running = in_one_buffer(grow, GROWTH, params, running, y)
+        y, running = self._on_a_gpu(params, running, x)
         for name, statistics in zip(names, running, strict=True):
             self.put_variable("batch_stats", name, statistics)
         return y
+
+    @nn.nowrap
+    def _on_a_gpu(
+        self, params: list[Tree], running: list[Tree], x: Maps
+    ) -> tuple[Maps | Standardised, list[Tree]]:
+        """Returns the block's output in training, and each layer's new running statistics."""
+        if self.numerics.hopper:
+            from cdnet.models.gpu.hopper import dense_block as fused  # Pallas is slow to import.
+
+            if fused.fits(x, self.layers, groups := self.numerics.norm_groups(len(x))):
+                y, measured = fused.apply(groups, self.epsilon, params, x)
+                return y, jax.tree.map(moving_average, running, measured)
+
+        def grow(params: Tree, running: Tree, activated: Maps) -> tuple[Standardised, Tree]:
+            variables = {"params": params, "batch_stats": running}
+            new, updated = self._layer(parent=None).apply(
+                variables, activated, True, mutable="batch_stats"
+            )
+            return self._shared(new), updated["batch_stats"]
+
+        return in_one_buffer(grow, GROWTH, params, running, self._shared(x))
+
+    @nn.nowrap
+    def _layer(self, **fields: Any) -> DenseLayer:
+        return DenseLayer(self.numerics, self.train, self.epsilon, **fields)
+
+    @nn.nowrap
+    def _shared(self, x: Maps) -> Any:
+        return standardise(self.numerics, self.epsilon, x) if self.train else x
 
 
 def densenet(repository: str, layers_per_block: tuple[int, ...]) -> BackboneSpec:
