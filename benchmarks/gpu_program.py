@@ -6,6 +6,7 @@ It needs `jax[cuda13]` beside cdnet. With no config named, it compiles every shi
 """
 
 import argparse
+import dataclasses
 import math
 import re
 from typing import NamedTuple
@@ -54,12 +55,14 @@ def compile_step(name, gpus, batch):
     devices = topologies.get_topology_desc("", "cuda", target_config=H100, topology=f"1x1x{gpus}")
     mesh = Mesh(devices.devices, ("batch",))
     settings = config.load(name, {"train.batch_size": gpus * batch})
-    network, step = ours.build(settings, Numerics.create("bfloat16", NORM_GROUP, "gpu"))
+    numerics = dataclasses.replace(Numerics.create("bfloat16", NORM_GROUP, "gpu"), hopper=True)
+    network, step = ours.build(settings, numerics)
     frozen, trainable = network.split(network.shapes())
     inputs = ours.random_batch(settings, step.objective.task)
     if network.cut:
         inputs["inputs"] = jax.eval_shape(network.features, frozen, inputs["inputs"] / 1.0)
     state = jax.eval_shape(step.first_state, {} if network.cut else frozen, trainable)
+    state = jax.eval_shape(lambda each: each.packed(), state)
 
     def placed(tree, *axes):
         sharding = NamedSharding(mesh, PartitionSpec(*axes))

@@ -63,6 +63,7 @@ def step_case(settings):
     network, step = build(config)
     batch = on_devices(config, step, devices)
     state = devices.replicate(step.first_state(*network.split(network.new_variables(0))))
+    state = state.packed() if devices.packs_state else state
     compiled = step.compile(state, batch, devices)
 
     def call():

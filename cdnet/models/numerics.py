@@ -30,11 +30,12 @@ class Numerics:
     def create(cls, precision: str, norm_group: int = 0, platform: str = "") -> "Numerics":
         """Returns the policy for "bfloat16" or "float32" on a platform, by default this one."""
         platform = platform or jax.default_backend()
-        if (
-            platform == "cpu"
-        ):  # Its products give float32, and rounding those would be another pass.
+        if platform == "cpu":  # Its products give float32. Rounding them would be another pass.
             return cls(jnp.float32, "cpu", precision == "bfloat16", norm_group)
-        return cls(jnp.dtype(precision), "gpu" if platform == "gpu" else "", False, norm_group)
+        capability = getattr(jax.local_devices()[0], "compute_capability", "")
+        hopper = capability == "9.0" and precision == "bfloat16"
+        forms = "gpu" if platform == "gpu" else ""
+        return cls(jnp.dtype(precision), forms, False, norm_group, hopper)
 
     @property
     def precision(self) -> str:

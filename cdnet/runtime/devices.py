@@ -43,6 +43,7 @@ class Devices:
         self.sharded = NamedSharding(self.mesh, PartitionSpec("batch"))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.compiler_options = COMPILER_OPTIONS.get(jax.default_backend())
+        self.packs_state = jax.default_backend() == "gpu"  # There, each array costs a kernel.
 
     def __str__(self) -> str:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

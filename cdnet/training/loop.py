@@ -88,6 +88,9 @@ class Loop:
                 contextlib.closing(self.batches(range(first, plan.steps)))
             )
             sample = next(batches)
+            if self.devices.packs_state:
+                snapshot.state = snapshot.state.packed()
+                stack.callback(lambda: setattr(snapshot, "state", snapshot.state.unpacked()))
             compiled = self.step.compile(snapshot.state, sample, self.devices)
             progress = stack.enter_context(Progress("Training", plan.steps, "steps", first))
             profiler = stack.enter_context(contextlib.ExitStack())
@@ -121,7 +124,8 @@ class Loop:
                         return
                     since = _Stopwatch(snapshot.step, time.perf_counter())
                 if snapshot.step % plan.checkpoint_every == 0:
-                    self.checkpoints.save(snapshot)
+                    state = snapshot.state.unpacked()
+                    self.checkpoints.save(dataclasses.replace(snapshot, state=state))
 
     def _has_stalled(self, history: list[Row]) -> bool:
         if not (self.plan.patience and history and "val_loss" in history[-1]):
@@ -150,12 +154,13 @@ class Loop:
         ends_epoch = snapshot.step and snapshot.step % self.plan.steps_per_epoch == 0
         if not (self.validate and ends_epoch) or "val_loss" in (row := snapshot.history[-1]):
             return
-        scores = self.validate(snapshot.state.trainable)
+        trainable = snapshot.state.unpacked().trainable
+        scores = self.validate(trainable)
         if not math.isfinite(scores["loss"]):
             raise diverged("validation loss", snapshot.step)
         row |= {f"val_{name}": value for name, value in scores.items()}
         if self.plan.keep_best and self.best_row(snapshot.history) is row:
-            snapshot.best = to_host(snapshot.state.trainable)
+            snapshot.best = to_host(trainable)
         self._log_epoch(snapshot.history)
 
     def _log_epoch(self, history: list[Row]) -> None:

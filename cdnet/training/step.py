@@ -17,6 +17,7 @@ from cdnet.models.network import Variables, like, merge
 from cdnet.runtime import process
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
+from cdnet.training.packing import Packed
 
 OUT_OF_MEMORY = (
     "Raise train.accumulate, which a run can resume with. Or lower train.batch_size or "
@@ -51,6 +52,26 @@ class State(flax.struct.PyTreeNode):
     optimizer: optax.OptState
     averages: dict[str, Average]  # The metrics' means since the history's last row.
 
+    def packed(self) -> "State":
+        """Returns the form on which a GPU steps fastest. See `packing`."""
+        learning = Packed.from_tree((self.trainable, self.optimizer))
+        return _PackedState(self.step, self.seed, self.frozen, {}, (), self.averages, learning)
+
+    def unpacked(self) -> "State":
+        """Returns the form in which `trainable` and `optimizer` can be read."""
+        return self
+
+
+class _PackedState(State):
+    learning: Packed
+
+    def packed(self) -> State:
+        return self
+
+    def unpacked(self) -> State:
+        trainable, optimizer = self.learning.to_tree()
+        return State(self.step, self.seed, self.frozen, trainable, optimizer, self.averages)
+
 
 @dataclasses.dataclass(frozen=True)
 class Step:
@@ -68,6 +89,9 @@ class Step:
 
     def __call__(self, state: State, batch: Batch) -> tuple[State, Array]:
         """Returns the next state and the mean loss. The seed and the step give all randomness."""
+        if isinstance(state, _PackedState):
+            after, loss = self(state.unpacked(), batch)
+            return after.packed(), loss
         data_key, model_key = jax.random.split(
             jax.random.fold_in(jax.random.key(state.seed), state.step)
         )

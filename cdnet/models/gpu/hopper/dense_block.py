@@ -46,7 +46,7 @@ class _Batch:
 
     def for_kernel(self, norm: Tree, totals: Totals, channels: int) -> Array:
         """Returns each pack's affine. It is zero for the channels that the layer does not read."""
-        affine = _padded(self.affine(*lax.optimization_barrier((norm, totals))), 2, channels)
+        affine = _padded(self.affine(norm, totals), 2, channels)
         return jnp.repeat(affine, self.packs // self.groups, 0)
 
     def add_up(self, sums: Array) -> Totals:
@@ -101,13 +101,14 @@ def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[tuple[Array, 
         affine2 = batch.for_kernel(layer["norm2"], inner[-1], BOTTLENECK)
         buffer, sums = batch.run(forward.spatial, *second[number], affine2, y, buffer)
         outer.append(batch.add_up(sums))
-        saved.append(((*first[number], affine1), (*second[number], affine2), y, inner[-1]))
-    whole = lax.optimization_barrier(jnp.concatenate(outer, -1))
-    return (buffer, whole, jnp.concatenate(inner, -1)), (params, buffer, whole, saved)
+        saved.append(((*first[number], affine1), (*second[number], affine2), y))
+    # Without the barrier, XLA would launch more kernels above, to share their work with later ones.
+    totals = lax.optimization_barrier([jnp.concatenate(each, -1) for each in (outer, inner)])
+    return (buffer, *totals), (params, buffer, *totals, saved)
 
 
 def _backward(batch: _Batch, residuals: Any, gradients: Any) -> tuple[list[Tree], Lines]:
-    params, buffer, outer, saved = residuals
+    params, buffer, outer, inner, saved = residuals
     by_buffer, by_outer, by_params = gradients[0], jnp.zeros_like(outer), []
 
     def gradient_of(channels: slice) -> Lines:
@@ -116,15 +117,16 @@ def _backward(batch: _Batch, residuals: Any, gradients: Any) -> tuple[list[Tree]
     def collect(norm: Tree, totals: Totals, by_affine: Array, by_weights: Array) -> tuple[Any, ...]:
         """Returns the gradients of a batch norm, of its totals, and of the kernel after it."""
         width = totals.shape[-1]
-        by_affine = lax.optimization_barrier(_sum_parts(by_affine, batch.groups, width))
+        by_affine = _sum_parts(by_affine, batch.groups, width)
         by_kernel = _sum_parts(by_weights, 1, width)
         return *jax.vjp(batch.affine, norm, totals)[1](by_affine), by_kernel
 
-    for layer, (first, second, y, inner) in zip(params[::-1], saved[::-1], strict=True):
+    layers = zip(params, jnp.split(inner, len(params), -1), saved, strict=True)
+    for layer, totals, (first, second, y) in reversed(list(layers)):
         width, by = len(layer["norm1"]["scale"]), {}
         by_z = _with_border(gradient_of(slice(width, width + GROWTH)), batch.packs)
         by_y, *parts = batch.run(backward.spatial, *second, y, by_z)
-        by["norm2"], by_inner, by["conv2"] = collect(layer["norm2"], inner, *parts)
+        by["norm2"], by_inner, by["conv2"] = collect(layer["norm2"], totals, *parts)
         by_y = _through_sums(y[:, PACK:], by_y, by_inner)
         by_buffer, *parts = batch.run(backward.pointwise, *first, buffer, by_y, by_buffer)
         by["norm1"], by_totals, by["conv1"] = collect(layer["norm1"], outer[..., :width], *parts)

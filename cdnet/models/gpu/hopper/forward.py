@@ -111,6 +111,7 @@ def spatial(
                     activated = _activate(y[pl.ds(tap * PACK, TILE)], scale, bias)
                     padded = jnp.where((rows >= 0) & (rows < length), activated, 0)
                     plgpu.wgmma(total, padded, own.at[tap])
+                    plgpu.wgmma_wait(1)
                 return total[...]
 
             products = pl.run_scoped(multiply, plgpu.ACC((TILE, 3 * GROWTH)))
