@@ -15,7 +15,8 @@ test-slow: .venv-dev/installed
 # These two install nothing, so that they run offline. PYTHON must have what they need.
 test-gpu:
 	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false \
-	XLA_FLAGS=--xla_gpu_exclude_nondeterministic_ops=true $(PYTHON) -m pytest -n 8 tests/test_device.py
+	XLA_FLAGS=--xla_gpu_exclude_nondeterministic_ops=true $(PYTHON) -m pytest -n 8 \
+		tests/test_device.py tests/models/test_hopper.py
 
 benchmark-gpu:
 	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) benchmarks/run.py gpu --batches 32 256

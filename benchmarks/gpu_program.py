@@ -140,7 +140,11 @@ def main():
         compiled = compile_step(name, arguments.gpus, arguments.batch)
         computations = parse(compiled.as_text())
         entry = computations["ENTRY"]
-        kernels = [each for each in entry.values() if each.operation in KERNELS]
+        kernels = [
+            each
+            for each in entry.values()
+            if each.operation in KERNELS and '"AllocateBuffer"' not in each.text
+        ]
         everything = (each for body in computations.values() for each in body.values())
         collectives = sum(
             each.operation.removesuffix("-start") in COLLECTIVES for each in everything

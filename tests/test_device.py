@@ -18,7 +18,7 @@ from cdnet import config
 from cdnet.main import main
 from cdnet.models import pretrained
 from cdnet.models.numerics import Numerics
-from cdnet.runtime import precision
+from cdnet.runtime import devices, precision
 from cdnet.runtime.devices import Devices
 from cdnet.workflows import fit
 from tests.helpers import (
@@ -208,3 +208,17 @@ def test_predicting_leaves_the_gpus_memory_to_others():
     environment = {name: text for name, text in os.environ.items() if "PREALLOCATE" not in name}
     command = [sys.executable, "-c", script, STORED / "classifier"]
     assert 0 < int(subprocess.check_output(command, env=environment)) < 2e9
+
+
+@pytest.mark.slow
+def test_a_packed_state_trains_and_resumes_as_a_plain_one_does(leaves, tmp_path, monkeypatch):
+    def train(name, epochs, packs_state):
+        monkeypatch.setattr(devices, "PACKING_PLATFORMS", [jax.default_backend()] * packs_state)
+        settings = {"train.epochs": epochs, "train.checkpoint_every": 3, "train.keep": "best"}
+        cdnet.train("quickstart", leaves, tmp_path / name, settings=SMALL | settings)
+        return [float(row["loss"]) for row in read_csv(tmp_path / name / "history.csv")]
+
+    train("broken", 1, True)
+    assert train("broken", 2, True) == train("straight", 2, True)
+    assert_same_run(tmp_path / "broken", tmp_path / "straight")
+    assert train("broken", 2, True) == pytest.approx(train("plain", 2, False), rel=0.02)

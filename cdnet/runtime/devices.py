@@ -13,6 +13,7 @@ from cdnet.runtime.errors import UserError
 MAX_AT_ONCE = 64
 CPU_PIXELS = 350**2  # This gives a batch of 4 at 224 px, and of 1 at 512 px.
 ACCELERATOR_PIXELS = 1400**2  # This gives a batch of 64 at 224 px, and of 8 at 512 px.
+PACKING_PLATFORMS = ("gpu",)  # On these, each array of the training state costs a kernel launch.
 COMPILER_OPTIONS: dict[str, Any] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
     "gpu": {
@@ -43,7 +44,7 @@ class Devices:
         self.sharded = NamedSharding(self.mesh, PartitionSpec("batch"))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.compiler_options = COMPILER_OPTIONS.get(jax.default_backend())
-        self.packs_state = jax.default_backend() == "gpu"  # There, each array costs a kernel.
+        self.packs_state = jax.default_backend() in PACKING_PLATFORMS
 
     def __str__(self) -> str:
         hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

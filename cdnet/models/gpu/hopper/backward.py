@@ -119,7 +119,9 @@ def _gradients(
             tile = worker + step * workers
             return pack * height + lax.div(tile, columns), lax.rem(tile, columns)
 
-        def add_tile(totals: Any, step: Any, x: Ref, incoming: Ref, *rest: Any) -> tuple[Array, Array]:
+        def add_tile(
+            totals: Any, step: Any, x: Ref, incoming: Ref, *rest: Any
+        ) -> tuple[Array, Array]:
             *earlier, (by_scale, by_bias) = rest
             (line, column), pairs = locate(step[0]), convolution.cells(own, incoming)
             by_activated = pl.run_scoped(functools.partial(_carry_back, pairs), plgpu.ACC(SHAPE))

@@ -44,6 +44,9 @@ class _Batch:
         scale = factor * norm["scale"]
         return jnp.where(np.array([[True], [False]]), scale, norm["bias"] - mean * scale)
 
+    def affine_gradients(self, norm: Tree, totals: Totals, by_affine: Array) -> tuple[Tree, Totals]:
+        return jax.vjp(self.affine, norm, totals)[1](by_affine)
+
     def for_kernel(self, norm: Tree, totals: Totals, channels: int) -> Array:
         """Returns each pack's affine. It is zero for the channels that the layer does not read."""
         affine = _padded(self.affine(norm, totals), 2, channels)
@@ -88,7 +91,7 @@ def _block(batch: _Batch, params: list[Tree], x: Lines) -> tuple[Lines, Totals, 
     return _forward(batch, params, x)[0]
 
 
-def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[tuple[Array, ...], Any]:
+def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[Any, Any]:
     channels = x.shape[-1] + GROWTH * len(params)
     buffer, grouped = _padded(x, 2, channels), x.reshape(batch.groups, -1, x.shape[-1])
     outer = [jnp.stack([(grouped.astype(jnp.float32) ** n).sum(1) for n in (1, 2)], 1)]
@@ -109,32 +112,39 @@ def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[tuple[Array, 
 
 def _backward(batch: _Batch, residuals: Any, gradients: Any) -> tuple[list[Tree], Lines]:
     params, buffer, outer, inner, saved = residuals
-    by_buffer, by_outer, by_params = gradients[0], jnp.zeros_like(outer), []
+    by_buffer, by_outer = gradients[0], jnp.zeros_like(outer)
+    by_params: list[Tree] = [{} for _ in params]
+    norms = {}  # Each batch norm's parameters, totals and affine's gradient, by layer and name.
 
     def gradient_of(channels: slice) -> Lines:
         return _through_sums(*(each[..., channels] for each in (buffer, by_buffer, by_outer)))
 
-    def collect(norm: Tree, totals: Totals, by_affine: Array, by_weights: Array) -> tuple[Any, ...]:
-        """Returns the gradients of a batch norm, of its totals, and of the kernel after it."""
-        width = totals.shape[-1]
-        by_affine = _sum_parts(by_affine, batch.groups, width)
-        by_kernel = _sum_parts(by_weights, 1, width)
-        return *jax.vjp(batch.affine, norm, totals)[1](by_affine), by_kernel
+    def collect(number: int, half: int, totals: Totals, by_affine: Array, by_weights: Array) -> Any:
+        """Keeps the gradients of one convolution and its affine. Returns that of the totals."""
+        norm, conv, width = f"norm{half}", f"conv{half}", totals.shape[-1]
+        by_kernel = _sum_parts(by_weights, 1, width).reshape(params[number][conv]["kernel"].shape)
+        by_params[number][conv] = {"kernel": by_kernel}
+        arguments = params[number][norm], totals, _sum_parts(by_affine, batch.groups, width)
+        norms[number, norm] = arguments
+        return batch.affine_gradients(*arguments)[1]
 
-    layers = zip(params, jnp.split(inner, len(params), -1), saved, strict=True)
-    for layer, totals, (first, second, y) in reversed(list(layers)):
-        width, by = len(layer["norm1"]["scale"]), {}
+    for number, totals in reversed(list(enumerate(jnp.split(inner, len(params), -1)))):
+        (first, second, y), width = saved[number], len(params[number]["norm1"]["scale"])
         by_z = _with_border(gradient_of(slice(width, width + GROWTH)), batch.packs)
         by_y, *parts = batch.run(backward.spatial, *second, y, by_z)
-        by["norm2"], by_inner, by["conv2"] = collect(layer["norm2"], totals, *parts)
+        by_inner = lax.optimization_barrier(collect(number, 2, totals, *parts))
         by_y = _through_sums(y[:, PACK:], by_y, by_inner)
         by_buffer, *parts = batch.run(backward.pointwise, *first, buffer, by_y, by_buffer)
-        by["norm1"], by_totals, by["conv1"] = collect(layer["norm1"], outer[..., :width], *parts)
+        by_totals = collect(number, 1, outer[..., :width], *parts)
         by_outer = lax.optimization_barrier(by_outer[..., :width] + by_totals)
-        for name in ("conv1", "conv2"):
-            by[name] = {"kernel": by[name].reshape(layer[name]["kernel"].shape)}
-        by_params.append(by)
-    return by_params[::-1], gradient_of(slice(width))
+
+    # Nothing waits for the batch norms' own gradients, so a few kernels compute them all.
+    joined = jax.tree.map(lambda *each: jnp.concatenate(each, -1), *norms.values())
+    by_norms, start = batch.affine_gradients(*lax.optimization_barrier(joined))[0], 0
+    for (number, norm), (_, totals, _) in norms.items():
+        own = slice(start, start := start + totals.shape[-1])
+        by_params[number][norm] = {name: each[own] for name, each in by_norms.items()}
+    return by_params, gradient_of(slice(width))
 
 
 _block.defvjp(_forward, _backward)
@@ -142,7 +152,7 @@ _block.defvjp(_forward, _backward)
 
 def _through_sums(x: Lines, direct: Lines, by_totals: Totals) -> Lines:
     """Adds to the direct gradient of `x` what reaches it by way of its totals."""
-    by_sum, by_squares = lax.optimization_barrier(by_totals).swapaxes(0, 1)[:, :, None]
+    by_sum, by_squares = by_totals.swapaxes(0, 1)[:, :, None]
     grouped, direct = (each.reshape(len(by_totals), -1, x.shape[-1]) for each in (x, direct))
     return (direct + by_sum + 2 * by_squares * grouped).astype(x.dtype).reshape(x.shape)
 

@@ -123,9 +123,13 @@ def spatial(
             (None, pl.Element(TILE + 2 * PACK), BOTTLENECK),
             lambda step: (pack * height + start + step, left, 0),
         )
-        zeros = (plgpu.layout_cast(jnp.zeros((TILE, GROWTH)), tiles.REGISTERS),) * 4
+        zeros: Any = (plgpu.layout_cast(jnp.zeros((TILE, GROWTH)), tiles.REGISTERS),) * 4
         last, _, *totals = plgpu.emit_pipeline(
-            add_line, grid=(stop - start,), in_specs=[spec], max_concurrent_steps=3, init_carry=zeros
+            add_line,
+            grid=(stop - start,),
+            in_specs=[spec],
+            max_concurrent_steps=3,
+            init_carry=zeros,
         )(y)
         for row, total in enumerate(finish(stop - 1, last, *totals)):
             sums[pack, part, row] = total.sum(0)
