@@ -8,6 +8,7 @@ from hypothesis import settings
 from cdnet.data import synthetic
 from cdnet.main import main
 from cdnet.runtime import paths
+from tests.emulator import bucket  # noqa: F401 (a fixture)
 from tests.helpers import LESIONS, train_words, write_masked
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
