@@ -7,7 +7,7 @@ from typing import Any
 from tqdm.contrib import DummyTqdmFile
 
 import cdnet
-from cdnet.runtime import process
+from cdnet.runtime import job, process
 
 
 def train(flags: Namespace) -> None:
@@ -15,7 +15,7 @@ def train(flags: Namespace) -> None:
 
     address = (flags.coordinator, flags.processes, flags.process_id)
     if flags.distributed or any(part is not None for part in address):
-        process.join_hosts(*address)
+        job.join(*address)
     run = cdnet.train(flags.config, workdir=flags.workdir, settings=flags.overrides)
     if is_lead():
         print(run)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -109,7 +110,7 @@ def main(words: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
     arguments = parse(sys.argv[1:] if words is None else words)
     from cdnet import commands
-    from cdnet.runtime import console, process
+    from cdnet.runtime import console, job
 
     console.silence_libraries()
     try:
@@ -118,12 +119,16 @@ def main(words: Sequence[str] | None = None) -> int:
         console.log.warning("%s", stop)
         return stop.exit_code
     except KeyboardInterrupt:
-        return process.fail("interrupted", 130)
+        return job.fail("interrupted", 130)
     except BrokenPipeError:  # The reader of the output has gone, as `head` does.
         sys.stdout = None
         return 141
     except UserError as error:
-        return process.fail(str(error), 2)
+        return job.fail(str(error), error.exit_code)
+    except Exception:
+        if job.is_joined():  # The other hosts would wait for this one.
+            job.fail(traceback.format_exc(), 1)
+        raise
     return 0
 
 

@@ -8,8 +8,9 @@ from hypothesis import settings
 from cdnet.data import synthetic
 from cdnet.main import main
 from cdnet.runtime import paths
-from tests.emulator import bucket  # noqa: F401 (a fixture)
+from tests.emulator import bucket  # noqa: F401 (fixtures)
 from tests.helpers import LESIONS, train_words, write_masked
+from tests.processes import reference_run, runs  # noqa: F401 (fixtures)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

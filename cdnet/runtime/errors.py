@@ -9,6 +9,14 @@ from collections.abc import Mapping
 class UserError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
 
+    exit_code = 2
+
+
+class HostLost(UserError):
+    """Another host of the job has gone. Nobody made a mistake, so a restart may well succeed."""
+
+    exit_code = 42  # XPK restarts a job that ends with this code.
+
 
 class MissingExtra(UserError):
     """An optional dependency is not installed. The message has the command that installs it."""

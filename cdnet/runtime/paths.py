@@ -13,17 +13,22 @@ import platformdirs
 from upath import UPath
 
 from cdnet.runtime.console import log
-from cdnet.runtime.errors import UserError
+from cdnet.runtime.errors import MissingExtra, UserError
 
 # Text is UTF-8 everywhere. A file name in another encoding is written with escapes.
 ENCODING = "utf-8"
+BUCKET_PROTOCOLS = ("gs", "gcs")
 
 
 def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
     """Returns an absolute local path, or a URL such as gs://bucket/folder."""
     try:
         result = path if isinstance(path, UPath) else UPath(os.path.expanduser(path))
+        if result.protocol in BUCKET_PROTOCOLS:
+            import gcsfs  # noqa: F401
         return result.resolve() if is_local(result) else result.with_segments(result)
+    except ImportError as error:
+        raise MissingExtra("gcs", error) from error
     except ValueError as error:
         raise UserError(f"{path} is not a path that cdnet can open: {error}") from error
 
@@ -49,14 +54,14 @@ def exists(path: UPath) -> bool:
 
 def output_folder(name: str | os.PathLike[str] | UPath, flag: str) -> UPath:
     """Returns the folder's path. Refuses a local one that is not writable, before work starts."""
-    if is_local(folder := as_path(name)):
-        existing = next(each for each in (folder, *folder.parents) if exists(each))
-        if not existing.is_dir():
-            raise UserError(
-                f"A file lies where a folder is needed: {existing}. Choose another {flag}."
-            )
-        if not os.access(existing.path, os.W_OK):
-            raise UserError(f"{existing} is read-only. Choose another {flag}.")
+    if not is_local(folder := as_path(name)):
+        # fsspec would keep each listing for good, and miss what another host or run writes later.
+        return UPath(folder, use_listings_cache=False)
+    existing = next(each for each in (folder, *folder.parents) if exists(each))
+    if not existing.is_dir():
+        raise UserError(f"A file lies where a folder is needed: {existing}. Choose another {flag}.")
+    if not os.access(existing.path, os.W_OK):
+        raise UserError(f"{existing} is read-only. Choose another {flag}.")
     return folder
 
 

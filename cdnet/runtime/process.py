@@ -11,9 +11,7 @@ import threading
 from collections.abc import Iterator
 
 from cdnet.runtime import paths
-from cdnet.runtime.errors import UserError
 
-HEARTBEAT_SECONDS = 60
 # These option numbers come from glibc's malloc.h.
 M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = 1, -1, -3, -4
 # The thresholds are those that glibc adapts to once a program has freed large arrays.
@@ -30,40 +28,38 @@ _tuning = contextlib.ExitStack()
 _guard = contextlib.ExitStack()  # It frees the guard of `reserve_room_for_small_blocks`.
 
 
-def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Starts JAX's distributed runtime: at the given address, or in the cluster that it detects."""
-    import jax
-
-    explicit = [value is not None for value in (coordinator, processes, process_id)]
-    if any(explicit) != all(explicit):
-        raise UserError("--coordinator, --processes and --process-id go together.")
-    on_loopback = coordinator and coordinator.startswith(("127.", "localhost:"))
-    try:
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process_id,
-            cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator if on_loopback else None,
-            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
-        )
-    except (ValueError, IndexError, RuntimeError) as error:
-        raise UserError(
-            f"The other hosts could not be joined: {error}\nUse --distributed under srun, on TPU "
-            "VMs or in a JobSet; elsewhere give --coordinator, --processes and --process-id."
-        ) from error
-
-
 def configure_jax() -> None:
     """Keeps compiled programs in cdnet's cache, unless JAX has been given a folder for them."""
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(paths.cache_folder() / "compiled"))
+        folder = paths.cache_folder() / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        if not paths.is_local(folder):  # XLA opens its autotuning cache itself, and only on a disk.
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     # Steps then allocate from the calling thread, whose heap alone can hold their scratch memory.
     # JAX reads this only once, when it first uses a device.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def use_compilation_cache_only_if_shared() -> None:
+    """Turns the compilation cache off unless all hosts share it. All must call this first.
+
+    Only host 0 writes that cache. If it alone found a program there, it would skip compiling, and
+    the others would wait for its share of XLA's autotuning for good.
+    """
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    from cdnet.runtime.shared_folders import is_shared
+
+    if jax.process_count() > 1:
+        was_enabled = jax.config.values["jax_enable_compilation_cache"]
+        jax.config.update("jax_enable_compilation_cache", False)  # The check compiles programs too.
+        shared = is_shared(paths.as_path(jax.config.values["jax_compilation_cache_dir"]))
+        jax.config.update("jax_enable_compilation_cache", was_enabled and shared)
+        compilation_cache.reset_cache()
 
 
 def share_gpus() -> None:
@@ -137,11 +133,3 @@ def stopping_at_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def fail(message: str, exit_code: int) -> int:
-    """Prints why a command ends, and returns its exit code."""
-    print(f"cdnet: {message}", file=sys.stderr, flush=True)
-    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
-        os._exit(exit_code)  # An orderly exit would wait for hosts that are waiting for this one.
-    return exit_code

@@ -24,19 +24,33 @@ def is_permanent(error: OSError) -> bool:
     return isinstance(error, kinds) or error.errno in (errno.ENAMETOOLONG, errno.ELOOP)
 
 
+def is_bucket_error(error: Exception) -> bool:
+    """Returns whether a request to a bucket failed for good, after gcsfs's own retries.
+
+    gcsfs passes on the errors of the libraries under it. Few of them, or of its own, are OSErrors.
+    """
+    return type(error).__module__.partition(".")[0] in ("gcsfs", "aiohttp", "google", "requests")
+
+
+def is_storage_error(error: Exception) -> bool:
+    """Returns whether a disk or a bucket failed."""
+    return isinstance(error, OSError) or is_bucket_error(error)
+
+
 def retry[T](read: Callable[[], T], path: object) -> T:
     """Calls `read`, with retries. Raises a permanent error as it is, and others as `ReadFailed`."""
     pauses = iter(PAUSES)
     while True:
         try:
             return read()
-        except OSError as error:
-            if is_permanent(error):
+        except Exception as error:
+            if not is_storage_error(error) or (isinstance(error, OSError) and is_permanent(error)):
                 raise
-            if (pause := next(pauses, None)) is None:
+            if is_bucket_error(error) or (pause := next(pauses, None)) is None:
+                tries = "" if is_bucket_error(error) else f" in {len(PAUSES) + 1} tries"
                 raise ReadFailed(
-                    f"{path} could not be read in {len(PAUSES) + 1} tries: {error}. Check the disk "
-                    "or the connection, and run the same command again."
+                    f"{path} could not be read{tries}: {error}. Check the disk or the "
+                    "connection, and run the same command again."
                 ) from error
             time.sleep(pause)
 

@@ -1,14 +1,13 @@
 """Orbax checkpoints, which hold everything that a run needs to go on exactly."""
 
-import contextlib
 import dataclasses
-import functools
 import os
 import re
+import tempfile
 import threading
-import time
 import zlib
-from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,17 +17,29 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from upath import UPath
 
 from cdnet.models.network import Variables, like
+from cdnet.runtime import paths
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import barrier, check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
-from cdnet.runtime.retries import ReadFailed, is_permanent
+from cdnet.runtime.retries import ReadFailed, is_permanent, is_storage_error
+from cdnet.training import checkpoint_files
 from cdnet.training.history import Row
 from cdnet.training.step import State
 
 FORMAT_VERSION = 2
-MAX_TO_KEEP = 2
 # Orbax tells its saves apart by one counter for the whole process, which runs in threads share.
-_STARTING_A_SAVE = threading.Lock()
+_SAVING = threading.Lock()
+
+
+class Diverged(UserError):
+    """The loss or the weights are no longer finite."""
+
+    def __init__(self, what: str, step: int):
+        super().__init__(
+            f"Training diverged: the {what} stopped being finite by step {step}. Earlier "
+            "checkpoints are intact. Start again with a lower train.learning_rate, in another "
+            "--workdir."
+        )
 
 
 @dataclasses.dataclass
@@ -41,39 +52,25 @@ class Snapshot:
     best: Variables = dataclasses.field(default_factory=dict)  # The best epoch's trainable ones.
 
 
-def saved_steps(folder: UPath) -> list[int]:
-    """Returns the steps that have a checkpoint in this folder, in order."""
-    return sorted(int(child.name) for child in folder.glob("*") if child.name.isdecimal())
-
-
 def to_host(tree: Any) -> Any:
     """Copies arrays to NumPy. On a CPU, a view would share memory that the next step overwrites."""
     return jax.tree.map(np.array, jax.device_get(tree))
 
 
 class Checkpoints:
-    """A run's checkpoints. Arrays are saved whole, so they restore on any number of devices."""
+    """A run's checkpoints. Every host holds the whole state, so the lead saves it alone.
+
+    Arrays are saved whole, and restore on any number of devices.
+    """
 
     def __init__(self, folder: UPath):
         self.folder = folder
         self.newest: int | None = None
-
-    @functools.cached_property
-    def _manager(self) -> Any:
-        import orbax.checkpoint as ocp  # Slow to import, and a new run's first step needs none.
-
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=MAX_TO_KEEP,
-            cleanup_tmp_directories=True,
-            save_root_metadata=False,
-            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
-        )
-        return ocp.CheckpointManager(str(self.folder), options=options)
+        self._writer = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
 
     def save(self, snapshot: Snapshot) -> None:
-        """Starts a save, which ends in the background."""
-        from orbax.checkpoint import args
-
+        """Starts a save, which ends in the background, once the one before has ended."""
         if snapshot.step in (0, self.newest):
             return
         arrays = {
@@ -81,39 +78,34 @@ class Checkpoints:
             "best": snapshot.best,
         }
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
-            raise diverged("weights", snapshot.step)
-        record = {
-            "format_version": FORMAT_VERSION,
-            "checksum": checksum(arrays),
-            "history": [dict(row) for row in snapshot.history],
-        }
-        items = args.Composite(arrays=args.PyTreeSave(arrays), record=args.JsonSave(record))
-        with self._explained(), _STARTING_A_SAVE:
-            self._manager.save(snapshot.step, args=items, force=True)
+            raise Diverged("weights", snapshot.step)
+        if is_lead():
+            self._wait()
+            history = [dict(row) for row in snapshot.history]
+            self._saving = self._writer.submit(self._write, snapshot.step, arrays, history)
         self.newest = snapshot.step
 
+    def check(self) -> None:
+        """Raises the error of a save that has failed in the background."""
+        if self._saving and self._saving.done():
+            self._wait()
+
+    def finish(self) -> None:
+        """Waits, on every host, until the last save is complete."""
+        self._wait()
+        barrier("checkpoint saved")
+
     def close(self) -> None:
-        if "_manager" in vars(self):
-            with self._explained():
-                self._manager.close()
+        """Lets any save end, even if the run has failed."""
+        self._writer.shutdown()
 
     def restore(self, template: State) -> Snapshot:
         """Returns the newest intact checkpoint, and sets aside any damaged ones after it."""
         damaged = []
-        for step in reversed(saved_steps(self.folder)):
-            try:
-                snapshot = self._read(step, template)
+        for step in reversed(checkpoint_files.saved_steps(self.folder)):
+            if snapshot := self._read_if_intact(step, template):
                 break
-            except (UserError, PermissionError, MemoryError):
-                raise
-            except Exception as error:  # Orbax and TensorStore raise many types.
-                if _is_read_error(error):
-                    raise ReadFailed(
-                        f"The checkpoint of step {step} could not be read: {_cause(error)}. Check "
-                        "the disk or the connection, and run the same command again."
-                    ) from error
-                log.warning("The checkpoint of step %d is damaged: %s", step, _cause(error))
-                damaged.append(step)
+            damaged.append(step)
         else:
             raise UserError(
                 f"No checkpoint in {self.folder} can be read. Restore them from a copy, or use "
@@ -121,22 +113,79 @@ class Checkpoints:
             )
         check_hosts_agree("the newest readable checkpoint", step)
         for bad in damaged if is_lead() else ():
-            aside = self.folder / f"damaged-{bad}-{time.time():.0f}"
-            self.folder.fs.mv((self.folder / str(bad)).path, aside.path, recursive=True)
+            aside = checkpoint_files.set_aside(self.folder, bad)
             log.warning("Moved it to %s, and fell back to step %d", aside, step)
         barrier("damaged checkpoints moved")
         self.newest = step
         return snapshot
 
-    def _read(self, step: int, template: State) -> Snapshot:
+    def _wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def _write(self, step: int, arrays: dict[str, Any], history: list[Row]) -> None:
+        import orbax.checkpoint as ocp  # Slow to import, and a new run's first step needs none.
+
+        record = {
+            "format_version": FORMAT_VERSION,
+            "checksum": checksum(arrays),
+            "history": history,
+        }
+        items = ocp.args.Composite(
+            arrays=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record)
+        )
+        alone = ocp.options.MultiprocessingOptions(active_processes={0})
+        handler = ocp.CompositeCheckpointHandler(
+            composite_options=ocp.CompositeOptions(multiprocessing_options=alone)
+        )
+        try:
+            with (
+                checkpoint_files.writing(self.folder, step) as local,
+                _SAVING,
+                ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
+            ):
+                checkpointer.save(local, args=items)
+        except Exception as error:
+            # TensorStore reports a full disk as a ValueError.
+            if not (is_storage_error(error) or isinstance(error, ValueError)):
+                raise
+            raise UserError(
+                f"A checkpoint could not be written in {self.folder}: {_cause(error)}\n"
+                f"Earlier ones are intact. {self._advice}, and run the same command again."
+            ) from error
+
+    def _read_if_intact(self, step: int, template: State) -> Snapshot | None:
+        """Returns None for a damaged checkpoint. Failing to read one says nothing about it."""
+        try:
+            with checkpoint_files.reading(self.folder, step) as local:
+                try:
+                    return self._read(local, step, template)
+                except (UserError, PermissionError, MemoryError):
+                    raise
+                except Exception as error:  # Orbax and TensorStore raise many types.
+                    if _is_read_error(error):
+                        raise OSError(_cause(error)) from error
+                    log.warning("The checkpoint of step %d is damaged: %s", step, _cause(error))
+                    return None
+        except Exception as error:
+            if not is_storage_error(error):
+                raise
+            raise ReadFailed(
+                f"The checkpoint of step {step} could not be read: {_cause(error)}. Check the disk "
+                "or the connection, and run the same command again."
+            ) from error
+
+    def _read(self, local: Path, step: int, template: State) -> Snapshot:
         import orbax.checkpoint as ocp
         from etils import epath
 
-        folder = epath.Path(str(self.folder / str(step)))
-        record = ocp.JsonCheckpointHandler().restore(folder / "record")
+        record = ocp.JsonCheckpointHandler().restore(epath.Path(local, "record"))
         if record["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by a newer cdnet. Upgrade to resume it.")
-        arrays = ocp.PyTreeCheckpointHandler().restore(folder / "arrays")
+            raise UserError(
+                f"{self.folder / str(step)} was written by a newer cdnet. Upgrade to resume it."
+            )
+        arrays = ocp.PyTreeCheckpointHandler().restore(epath.Path(local, "arrays"))
         if checksum(arrays) != record["checksum"]:
             raise ValueError("its arrays differ from those that were saved")
         if record["format_version"] == 1:
@@ -144,15 +193,11 @@ class Checkpoints:
         state = serialization.from_state_dict(template, arrays["state"])
         return Snapshot(step, state, record["history"], arrays["best"])
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            raise UserError(
-                f"A checkpoint could not be written in {self.folder}: {_cause(error)}\n"
-                "Earlier ones are intact. Make room on that disk, and run the same command again."
-            ) from error
+    @property
+    def _advice(self) -> str:
+        if paths.is_local(self.folder):
+            return "Make room on that disk"
+        return f"Check the bucket, and that {tempfile.gettempdir()} has room for a copy"
 
 
 def _migrate_format_1(arrays: dict[str, Any], template: State) -> None:
@@ -165,14 +210,6 @@ def _migrate_format_1(arrays: dict[str, Any], template: State) -> None:
         rest = flatten_dict(state["optimizer"]["inner_states"]["rest"], keep_empty_nodes=True)
         kept = {path: value for path, value in rest.items() if "backbone" not in path}
         state["optimizer"] = unflatten_dict(kept)["inner_state"]
-
-
-def diverged(what: str, step: int) -> UserError:
-    """Returns the error for a loss or for weights that are no longer finite."""
-    return UserError(
-        f"Training diverged: the {what} stopped being finite by step {step}. Earlier checkpoints "
-        "are intact. Start again with a lower train.learning_rate, in another --workdir."
-    )
 
 
 def checksum(arrays: Any) -> int:

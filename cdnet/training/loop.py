@@ -18,7 +18,7 @@ from cdnet.models.network import Variables
 from cdnet.runtime.console import Progress, log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import Stopped
-from cdnet.training.checkpoints import Checkpoints, Snapshot, diverged, to_host
+from cdnet.training.checkpoints import Checkpoints, Diverged, Snapshot, to_host
 from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.step import Step
 
@@ -67,17 +67,23 @@ class Loop:
                 self._train(snapshot)
             except Stopped:
                 log.warning("Saving step %d", snapshot.step)
-                self.checkpoints.save(snapshot)
+                self._save_all(snapshot)
                 raise
-            finally:
+            except Diverged:
                 self.files.write(snapshot.history, now=True)
-            self.checkpoints.save(snapshot)
+                raise
+            self._save_all(snapshot)
 
     def best_row(self, history: list[Row]) -> Row:
         """Returns the epoch with the best validation metric, and of those the lowest loss."""
         metric = f"val_{self.plan.metric}"
         validated = [row for row in history if "val_loss" in row]
         return max(validated, key=lambda row: (row[metric], -row["val_loss"]))
+
+    def _save_all(self, snapshot: Snapshot) -> None:
+        self.checkpoints.save(snapshot)
+        self.files.write(snapshot.history, now=True)
+        self.checkpoints.finish()
 
     def _train(self, snapshot: Snapshot) -> None:
         plan, first = self.plan, snapshot.step
@@ -95,13 +101,14 @@ class Loop:
             since, previous_loss = _Stopwatch(first, time.perf_counter()), 0.0
             for batch in itertools.chain([sample], batches):
                 self.check_for_stop()
+                self.checkpoints.check()
                 if plan.profile_folder and snapshot.step == profile_from:
                     profiler.enter_context(jax.profiler.trace(str(plan.profile_folder)))
                 snapshot.state, loss = compiled(snapshot.state, batch)
                 snapshot.step += 1
                 # Reading the loss one step late leaves the device with work to do meanwhile.
                 if not math.isfinite(previous_loss):
-                    raise diverged("loss", snapshot.step - 1)
+                    raise Diverged("loss", snapshot.step - 1)
                 previous_loss = loss
                 if snapshot.step == first + 1:
                     log.info("Step %d of %d: loss %.3f", snapshot.step, plan.steps, float(loss))
@@ -132,7 +139,7 @@ class Loop:
         averages = jax.device_get(snapshot.state.averages)
         means = {name: float(average.total / average.count) for name, average in averages.items()}
         if not math.isfinite(means["loss"]):
-            raise diverged("loss", snapshot.step)
+            raise Diverged("loss", snapshot.step)
         row = {
             "step": snapshot.step,
             "epoch": round(snapshot.step / self.plan.steps_per_epoch, 4),
@@ -152,7 +159,7 @@ class Loop:
             return
         scores = self.validate(snapshot.state.trainable)
         if not math.isfinite(scores["loss"]):
-            raise diverged("validation loss", snapshot.step)
+            raise Diverged("validation loss", snapshot.step)
         row |= {f"val_{name}": value for name, value in scores.items()}
         if self.plan.keep_best and self.best_row(snapshot.history) is row:
             snapshot.best = to_host(snapshot.state.trainable)

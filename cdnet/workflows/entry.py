@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from upath import UPath
 
-from cdnet.runtime import console
+from cdnet.runtime import console, retries
 from cdnet.runtime.errors import UserError
 
 PathLike = str | os.PathLike[str] | UPath
@@ -24,8 +24,15 @@ def entry_point() -> Iterator[None]:
         ) from error
     except BrokenPipeError:
         raise
-    except OSError as error:
-        raise UserError(
-            f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) are folders that can "
-            "be written and have room, and that the data can be read."
-        ) from error
+    except Exception as error:
+        if retries.is_bucket_error(error):
+            raise UserError(
+                f"A request failed: {str(error) or repr(error)}\nCheck the connection and, for a "
+                "bucket, the credentials, and run the same command again."
+            ) from error
+        if isinstance(error, OSError):
+            raise UserError(
+                f"{error}\nCheck that the work folder and the cache (CDNET_CACHE) are folders that "
+                "can be written and have room, and that the data can be read."
+            ) from error
+        raise

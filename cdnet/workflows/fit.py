@@ -21,7 +21,8 @@ from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.base import Task
-from cdnet.training.checkpoints import Checkpoints, Snapshot, checksum, saved_steps
+from cdnet.training.checkpoint_files import saved_steps
+from cdnet.training.checkpoints import Checkpoints, Snapshot, checksum
 from cdnet.training.optimizer import make_optimizer
 from cdnet.training.step import Step, Values
 from cdnet.workflows import initial_weights

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,12 @@ from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
 from cdnet.models.numerics import NORM_GROUP, Numerics
 from cdnet.runtime import outputs, paths
+from cdnet.runtime.bucket_lock import BucketLock, Taken
 from cdnet.runtime.console import log, some
-from cdnet.runtime.devices import check_hosts_agree, is_lead
+from cdnet.runtime.devices import barrier, check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
-from cdnet.training.checkpoints import saved_steps
+from cdnet.runtime.shared_folders import is_shared
+from cdnet.training.checkpoint_files import saved_steps
 from cdnet.training.history import EVENTS
 from cdnet.workflows import run_split
 from cdnet.workflows.entry import PathLike
@@ -50,18 +52,36 @@ def choose(workdir: PathLike | None, config: PathLike | ConfigDict) -> UPath:
     return paths.output_folder(workdir or f"runs/{Path(str(config)).stem}", "--workdir")
 
 
+def check_shared(folder: UPath) -> None:
+    """Refuses a work folder that is not one and the same on all hosts."""
+    if not is_shared(folder):
+        raise UserError(
+            f"The hosts do not share the work folder {folder}, or not all can write to it. Give "
+            "all the same --workdir, on a shared disk or in a gs:// bucket."
+        )
+
+
 @contextlib.contextmanager
-def locked(folder: UPath) -> Iterator[None]:
-    """Holds the folder's lock, which is freed even if the run dies. Buckets have no locks."""
+def locked(folder: UPath) -> Iterator[Callable[[], None]]:
+    """Holds the folder's lock, which is freed even if the run dies.
+
+    A lock in a bucket can be lost, so this gives a function that raises an error if it has been.
+    """
+    if not (paths.is_local(folder) or folder.protocol in paths.BUCKET_PROTOCOLS):
+        raise UserError(f"{folder} is neither on a disk nor on gs://. Choose another --workdir.")
     with contextlib.ExitStack() as stack:
-        if paths.is_local(folder) and is_lead():
-            try:
+        bucket_lock = None
+        try:
+            if is_lead() and paths.is_local(folder):
                 stack.enter_context(filelock.FileLock((folder / ".lock").path, timeout=0))
-            except filelock.Timeout:
-                raise UserError(
-                    f"Another run is writing {folder}. Let it end, or choose another --workdir."
-                ) from None
-        yield
+            elif is_lead():
+                bucket_lock = stack.enter_context(BucketLock(folder / ".lock"))
+        except (filelock.Timeout, Taken):
+            raise UserError(
+                f"Another run is writing {folder}. Let it end, or choose another --workdir."
+            ) from None
+        barrier("folder locked")  # Until now, an earlier run may have been writing.
+        yield bucket_lock.check if bucket_lock else lambda: None
 
 
 def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from upath import UPath
 from cdnet import config as configs
 from cdnet import tasks
 from cdnet.models.network import Architecture
-from cdnet.runtime import outputs, paths, process
+from cdnet.runtime import outputs, paths, process, retries
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.sweeps import Sweep
@@ -117,9 +117,8 @@ def _train_each(runs: Sequence[Trial], siblings: Sequence[UPath]) -> dict[str, s
         try:
             train.train_in(run.folder, run.config, siblings)
         except Exception as error:
-            failures[str(run)] = (
-                str(error) if isinstance(error, UserError | OSError) else repr(error)
-            )
+            is_explained = isinstance(error, UserError) or retries.is_storage_error(error)
+            failures[str(run)] = str(error) if is_explained else repr(error)
             log.error("It failed: %s", failures[str(run)])
         tried_all = 1 < len(rows) == len({each.row for each in runs[:number]})
         if tried_all and len(failures) == number and len(set(failures.values())) == 1:

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +23,7 @@ from cdnet.models.network import Network, Variables, merge
 from cdnet.runtime import outputs, process
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices, barrier, is_lead
-from cdnet.runtime.errors import UserError
+from cdnet.runtime.errors import HostLost, UserError
 from cdnet.tasks.base import Task
 from cdnet.training import stopping
 from cdnet.training.checkpoints import Checkpoints, to_host
@@ -65,7 +66,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
     """
     devices = Devices()
     devices.check_batch(config.train.batch_size, config.train.accumulate)
-    with run_folder.locked(folder):
+    with _explaining_device_errors(), _claimed(folder) as check_lock:
         stored = run_folder.check_settings(folder, config)
         config = run_folder.with_stored_settings(config, stored)
         earlier_runs = [folder] if stored else [each for each in siblings if each != folder]
@@ -76,6 +77,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         task = task_class.create(data, config)
         dataset.log_summary(data, str(task))
         plan = _plan(config.train, task, data, folder)
+        check_lock()
         if not run_folder.begin(folder, config, data, plan.steps_per_epoch, stored):
             log.info("This run is finished; there is nothing to do.")
             return open_run(folder)
@@ -85,8 +87,14 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
             run_folder.head_options(config, stored),
             run_folder.numerics(config, stored),
         )
-        with _explaining_device_errors():
-            return _Training(folder, config, task, data, plan, network, devices).run()
+        return _Training(folder, config, task, data, plan, network, devices, check_lock).run()
+
+
+def _claimed(folder: UPath) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    """Checks what the hosts share, before any work is done, and returns the folder's lock."""
+    process.use_compilation_cache_only_if_shared()
+    run_folder.check_shared(folder)
+    return run_folder.locked(folder)
 
 
 def _plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Plan:
@@ -125,6 +133,7 @@ class _Training:
     plan: Plan
     network: Network
     devices: Devices
+    check_lock: Callable[[], None]
 
     def run(self) -> Run:
         config, task, data, network = self.config, self.task, self.data, self.network
@@ -137,7 +146,11 @@ class _Training:
         batches = fit.make_batches(config, task, data, inputs, self.devices)
         program = forward.batched(network, task, self.devices, self._largest_batch)
 
-        with stopping.watch() as check:
+        with stopping.watch() as check_for_signal:
+
+            def check() -> None:
+                self.check_lock()
+                check_for_signal()
 
             def runner(trainable: Variables) -> Runner:
                 variables = merge(snapshot.state.frozen, trainable)
@@ -213,11 +226,14 @@ class _Training:
 def _explaining_device_errors() -> Iterator[None]:
     try:
         yield
-    except jax.errors.JaxRuntimeError as error:
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        # Some of JAX's calls raise XLA's errors as a ValueError, which starts with a status code.
+        if isinstance(error, ValueError) and not re.match(r"[A-Z_]{7,}: ", str(error)):
+            raise
         if "RESOURCE_EXHAUSTED" in str(error):
             raise UserError(f"The device ran out of memory. {OUT_OF_MEMORY}") from error
         if jax.process_count() > 1:
-            raise UserError(
+            raise HostLost(
                 f"This host failed, or lost another: {str(error).splitlines()[0]}\n"
                 "Start the job again to go on from the last checkpoint."
             ) from error

@@ -4,8 +4,6 @@ import os
 import random
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,111 +11,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cdnet.runtime.process import HEARTBEAT_SECONDS
-from tests.helpers import assert_same_run, read_csv, read_metrics, train_words, weights
+from cdnet.runtime.job import HEARTBEAT_SECONDS
+from tests.helpers import assert_same_run, read_metrics, weights
+from tests.processes import ENDLESS, assert_close, end, steps, wait_for
 
 pytestmark = pytest.mark.slow
 
-# SGD, because Adam turns rounding errors in tiny gradients into whole steps. 19 photos are tested.
-SETTINGS = {
-    "train.optimizer": "sgd",
-    "train.learning_rate": 0.001,
-    "data.test_fraction": 0.22,
-    "data.val_fraction": 0.15,
-}
 LONG = {"train.epochs": 30, "train.checkpoint_every": 10}
-ENDLESS = {"train.epochs": 10_000, "train.checkpoint_every": 10**6}
-
-
-class Runs:
-    def __init__(self, leaves):
-        self.leaves, self.started = leaves, []
-
-    def words(self, folder, settings=None):
-        return train_words(self.leaves, folder, SETTINGS | (settings or {}))
-
-    def open(self, command, devices=1, **options):
-        variables = {
-            "JAX_PLATFORMS": "cpu",
-            "JAX_NUM_CPU_DEVICES": str(devices),
-            "PYTHON": sys.executable,
-        }
-        process = subprocess.Popen(
-            command,
-            env=os.environ | variables,
-            stderr=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            **options,
-        )
-        self.started.append(process)
-        return process
-
-    def start(self, folder, settings=None, hosts=1, devices=1, on_last=()):
-        command = [sys.executable, "-m", "cdnet.main", *self.words(folder, settings)]
-        if hosts == 1:
-            return [self.open(command, devices)]
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            command += [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--processes={hosts}"]
-        commands = [[*command, f"--process-id={host}"] for host in range(hosts)]
-        commands[-1] += on_last
-        return [self.open(each, devices) for each in commands]
-
-    def finish(self, folder, settings=None, hosts=1, devices=1):
-        return [end(process, 0) for process in self.start(folder, settings, hosts, devices)]
-
-
-def end(process, code, timeout=180):
-    output = "".join(process.communicate(timeout=timeout))
-    assert process.returncode == code, output
-    return output
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
-
-
-def steps(folder):
-    return [int(child.name) for child in folder.glob("checkpoints/*") if child.name.isdecimal()]
-
-
-@pytest.fixture(scope="module")
-def runs(leaves):
-    runs = Runs(leaves)
-    yield runs
-    for process in runs.started:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture(scope="module")
-def straight(runs, tmp_path_factory):
-    runs.finish(folder := tmp_path_factory.mktemp("straight"))
-    return folder
 
 
 @pytest.fixture(scope="module")
 def straight_long(runs, tmp_path_factory):
     runs.finish(folder := tmp_path_factory.mktemp("long"), LONG)
     return folder
-
-
-def assert_close(run, other):
-    for name, value in weights(other).items():
-        np.testing.assert_allclose(weights(run)[name], value, rtol=1e-3, atol=2e-5, err_msg=name)
-    for file, exact, close in (
-        ("history.csv", "step", "loss"),
-        ("predictions.csv", "image", "confidence"),
-    ):
-        rows, wanted = read_csv(run / file), read_csv(other / file)
-        assert [row[exact] for row in rows] == [row[exact] for row in wanted]
-        np.testing.assert_allclose(
-            *([float(row[close]) for row in table] for table in (rows, wanted)), rtol=1e-3
-        )
 
 
 def test_kills_between_and_during_saves(runs, straight_long, tmp_path):
@@ -169,7 +75,7 @@ def test_a_kill_at_a_random_moment(runs, straight_long, tmp_path, seed):
     assert_same_run(folder, straight_long)
 
 
-def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(runs, straight, tmp_path):
+def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(runs, reference_run, tmp_path):
     runs.finish(tmp_path, {"train.epochs": 1})
     limited = ["bash", "-c", 'ulimit -f 64; exec "$@"', "-", sys.executable, "-m", "cdnet.main"]
     output = end(runs.open([*limited, *runs.words(tmp_path)]), 2)
@@ -177,15 +83,15 @@ def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(runs, straight, tm
     assert "Traceback" not in output
     assert max(steps(tmp_path)) == 7
     runs.finish(tmp_path)
-    assert_same_run(tmp_path, straight)
+    assert_same_run(tmp_path, reference_run)
 
 
-def test_two_hosts_of_two_devices_match_one_process(runs, straight, tmp_path):
+def test_two_hosts_of_two_devices_match_one_process(runs, reference_run, tmp_path):
     lead, other = runs.finish(tmp_path, hosts=2, devices=2)
     assert "4 × cpu on 2 hosts" in lead
     assert "Epoch" not in other and "Report" not in other
     assert read_metrics(tmp_path)["test"]["count"] == 19
-    assert_close(tmp_path, straight)
+    assert_close(tmp_path, reference_run)
 
 
 def test_hosts_that_see_different_data_both_stop(runs, leaves, tmp_path):
@@ -202,8 +108,8 @@ def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
     assert_close(tmp_path / "2", tmp_path / "1")
 
 
-def test_a_frozen_run_is_the_same_on_two_hosts(runs, straight, tmp_path):
-    frozen = {"model.start_from": straight, "train.freeze_backbone": True, "train.views": 2}
+def test_a_frozen_run_is_the_same_on_two_hosts(runs, reference_run, tmp_path):
+    frozen = {"model.start_from": reference_run, "train.freeze_backbone": True, "train.views": 2}
     for hosts in (2, 1):
         runs.finish(tmp_path / str(hosts), frozen, hosts)
     assert_close(tmp_path / "2", tmp_path / "1")
@@ -230,11 +136,11 @@ def test_a_lesion_run_is_the_same_on_two_hosts(runs, masked, tmp_path):
 
 
 @pytest.mark.parametrize("first, then", [(2, 1), (1, 2)])
-def test_a_checkpoint_resumes_on_another_number_of_hosts(runs, straight, tmp_path, first, then):
+def test_a_run_resumes_on_another_number_of_hosts(runs, reference_run, tmp_path, first, then):
     runs.finish(tmp_path, {"train.epochs": 1}, hosts=first, devices=first)
     runs.finish(tmp_path, hosts=then, devices=then)
     assert read_metrics(tmp_path)["resumed_from_step"] == 7
-    assert_close(tmp_path, straight)
+    assert_close(tmp_path, reference_run)
 
 
 def test_sigterm_to_one_host_stops_both_at_a_good_checkpoint(runs, tmp_path):

@@ -345,6 +345,18 @@ def test_a_failing_disk_does_not_make_a_checkpoint_damaged(leaves, unfinished, m
     assert (unfinished / "checkpoints" / "14").exists()
 
 
+def test_a_failed_save_ends_the_run_before_the_next_one(leaves, tmp_path, monkeypatch, capsys):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(ocp.Checkpointer, "save", fail)
+    assert (
+        main(train_words(leaves, tmp_path, {"train.epochs": 15, "train.checkpoint_every": 50})) == 2
+    )
+    said = capsys.readouterr().err
+    assert "No space left" in said and "Epoch 14/" not in said
+
+
 def test_results_outlast_a_failed_attempt_at_more_epochs(leaves, straight, run):
     empty_files(run / "checkpoints")
     assert main(train_words(leaves, run, {"train.epochs": 3})) == 2
