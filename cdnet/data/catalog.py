@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from cdnet.data import download, synthetic
+from cdnet.data import download, synthetic, upload
 from cdnet.runtime import paths
 from cdnet.runtime.errors import UserError
 
@@ -69,17 +69,16 @@ def locate(name: str, path: str) -> str:
     if not name:
         raise UserError("Say where the photos are: --config.data.path=FOLDER_OR_CSV")
     folder = paths.cache_folder() / "datasets" / name
+    fill_once = download.fill_once if paths.is_local(folder) else upload.fill_once
     if name == SYNTHETIC:
-        return str(
-            download.fill_once(folder.with_name(f"{name}-v{synthetic.VERSION}"), synthetic.write)
-        )
+        return str(fill_once(folder.with_name(f"{name}-v{synthetic.VERSION}"), synthetic.write))
     entry = CATALOG[name]
     if isinstance(entry.source, str):
         raise UserError(
             f"{entry.title} cannot be downloaded automatically. {entry.source}\n"
             "Then pass --config.data.path=FOLDER."
         )
-    return str(download.fill_once(folder, entry.source.fetch))
+    return str(fill_once(folder, entry.source.fetch))
 
 
 def note(name: str, path: str, photos: int) -> str:

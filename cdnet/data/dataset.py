@@ -20,6 +20,7 @@ from cdnet.data.quality.findings import Findings
 from cdnet.data.sources.plantvillage import plain_name
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.hosts import ALONE, Hosts
 
 PREVIEW_SIZE = 256  # The longer side, in pixels, of a photo in a report.
 INHERITED = "Val and test photos that the model of start_from learnt from"
@@ -57,9 +58,9 @@ class Dataset:
         with self.files.open(photo.mask) as file:
             return read_mask(file, self.masks.colours)
 
-    def with_masks(self, colours: tuple[str, ...]) -> "Dataset":
+    def with_masks(self, colours: tuple[str, ...], hosts: Hosts = ALONE) -> "Dataset":
         """Returns the data with its masks decoded. Without `colours`, they are detected."""
-        built = masked_set.build(self.files, self.photos, self.cache, colours)
+        built = masked_set.build(self.files, self.photos, self.cache, colours, hosts)
         return dataclasses.replace(self, masks=built)
 
     def with_photos(self, photos: list[Photo]) -> "Dataset":
@@ -129,13 +130,17 @@ class Dataset:
 
 
 def survey(
-    listing: Listing, size: int, keep_aspect: bool = False, skipped: Mapping[str, str] = {}
+    listing: Listing,
+    size: int,
+    keep_aspect: bool = False,
+    skipped: Mapping[str, str] = {},
+    hosts: Hosts = ALONE,
 ) -> Dataset:
     """Decodes the photos and finds their copies. Those in `skipped` count as unreadable."""
     listed = [photo.name for photo in listing.photos]
     skipped = {name: skipped[name] for name in listed if name in skipped}
     wanted = [name for name in listed if name not in skipped]
-    decoded, unreadable = cache.build(listing.files, wanted, size, keep_aspect)
+    decoded, unreadable = cache.build(listing.files, wanted, size, keep_aspect, hosts)
     unreadable = dict(sorted((unreadable | skipped).items()))
     photos = [photo for photo in listing.photos if photo.name in decoded.places]
     if not photos:
@@ -143,7 +148,7 @@ def survey(
             f"None of the photos can be read from {listing.files.identity}: "
             f"{some([f'{name}: {reason}' for name, reason in unreadable.items()], 3)}."
         )
-    copies = search.find(listing.files, decoded, [photo.name for photo in photos])
+    copies = search.find(listing.files, decoded, [photo.name for photo in photos], hosts)
     return Dataset(listing, photos, decoded, Findings.of(listing, photos, copies, unreadable))
 
 

@@ -1,13 +1,16 @@
 """The list of labelled photos that every data source returns, and access to their files."""
 
 import dataclasses
+import io
 import posixpath
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Literal, Protocol
 
+from fsspec import AbstractFileSystem
 from upath import UPath
 
+from cdnet.runtime import paths, threads
 from cdnet.runtime.console import some
 from cdnet.runtime.retries import open_file, retry
 
@@ -15,8 +18,10 @@ NO_CLASS = "(no class)"  # The label of photos that have only a mask.
 NO_LABELS = "(no labels)"  # Where photos can have several labels, this stands for having none.
 SEPARATOR = ";"  # It stands between the labels of one photo.
 UNLABELLED = "Photos with no class"
+ONE_REQUEST_BYTES = 2**26  # An object of at most this size is read whole.
 
 Skipped = dict[str, list[str]]  # The names of unused files, by the reason for skipping them.
+Entry = dict[str, Any]  # What fsspec knows of a file, such as its full "name" and its "size".
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -55,8 +60,8 @@ class Files(Protocol):
     def identity(self) -> str:
         """A path or URL that identifies the source in messages and cache keys."""
 
-    def stamp(self, name: str) -> str:
-        """Returns text that changes whenever the file does."""
+    def stamps(self, names: Sequence[str]) -> dict[str, str | Exception]:
+        """Returns text for each file that changes whenever it does, or else why it has none."""
 
     def open(self, name: str) -> IO[bytes]:
         """Opens a file. A read error that outlasts the retries is raised as `ReadFailed`."""
@@ -125,16 +130,23 @@ class Folder:
     """Files under a local folder or in a bucket."""
 
     root: UPath
+    # The objects that `stamps` has found in a bucket, by name.
+    _objects: dict[str, Entry] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def identity(self) -> str:
         return str(self.root)
 
-    def stamp(self, name: str) -> str:
-        info = retry(lambda: self.root.fs.info(self.path(name)), name)
-        return " ".join(str(info.get(key)) for key in ("size", "mtime", "created", "generation"))
+    def stamps(self, names: Sequence[str]) -> dict[str, str | Exception]:
+        if paths.is_local(self.root):
+            return {name: self._stamp_on_disk(name) for name in names}
+        return self._stamps_in_bucket(names)
 
     def open(self, name: str) -> IO[bytes]:
+        if (entry := self._objects.get(name)) and entry["size"] <= ONE_REQUEST_BYTES:
+            return io.BytesIO(retry(lambda: self.root.fs.cat_file(entry["name"]), name))
         return open_file(self.root.fs, self.path(name))
 
     def read(self, name: str) -> bytes:
@@ -143,14 +155,52 @@ class Folder:
 
     def path(self, name: str) -> str:
         """Returns a file's full path, with accents in the Unicode form that the disk uses."""
-        path = posixpath.join(self.root.path, name)
-        if name.isascii():
-            return path
-        others = (
-            posixpath.join(self.root.path, unicodedata.normalize(form, name))
-            for form in ("NFC", "NFD")
-        )
-        return next(filter(self.root.fs.exists, (path, *others)), path)
+        path, *others = (posixpath.join(self.root.path, each) for each in _spellings(name))
+        return next(filter(self.root.fs.exists, (path, *others)), path) if others else path
+
+    def _stamp_on_disk(self, name: str) -> str | Exception:
+        try:
+            return _stamp(retry(lambda: self.root.fs.info(self.path(name)), name))
+        except (OSError, ValueError) as error:
+            return error
+
+    def _stamps_in_bucket(self, names: Sequence[str]) -> dict[str, str | Exception]:
+        """Lists the objects' folders, since one request then tells of a thousand objects."""
+
+        def entries(folder: str) -> dict[str, Entry]:
+            try:
+                return list_folder(self.root.fs, folder)
+            except (FileNotFoundError, ValueError):
+                return {}
+
+        places = {
+            name: [posixpath.split(posixpath.join(self.root.path, s)) for s in _spellings(name)]
+            for name in names
+        }
+        folders = sorted({folder for each in places.values() for folder, _ in each})
+        listed = dict(zip(folders, threads.map_requests(entries, folders), strict=True))
+        stamps: dict[str, str | Exception] = dict.fromkeys(names, FileNotFoundError())
+        for name, each in places.items():
+            if found := [listed[folder][file] for folder, file in each if file in listed[folder]]:
+                self._objects[name] = {"name": found[0]["name"], "size": found[0]["size"]}
+                stamps[name] = _stamp(found[0])
+        return stamps
+
+
+def list_folder(fs: AbstractFileSystem, path: str) -> dict[str, Entry]:
+    """Returns the files that a folder holds at this moment, by their names."""
+    fs.invalidate_cache(path)
+    listed = retry(lambda: fs.ls(path, detail=True), path)
+    return {posixpath.basename(e["name"]): e for e in listed if e["type"] != "directory"}
+
+
+def _stamp(entry: Entry) -> str:
+    return " ".join(str(entry.get(key)) for key in ("size", "mtime", "created", "generation"))
+
+
+def _spellings(name: str) -> list[str]:
+    """Returns a name, and any other Unicode forms that it may have on a disk."""
+    return list(dict.fromkeys((name, composed(name), unicodedata.normalize("NFD", name))))
 
 
 def composed(text: str) -> str:

@@ -4,9 +4,9 @@ Each photo has one or more views. View 0 is the photo itself. Every further view
 of the augmentation, which is seeded by the photo's bytes and the view's number.
 """
 
-import itertools
+import dataclasses
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,14 @@ import numpy as np
 from jaxtyping import Array
 
 from cdnet.data import augment
-from cdnet.data.photos import decode
+from cdnet.data.photos import decode, filling
 from cdnet.data.photos.cache import PhotoCache
 from cdnet.data.photos.packs import Packs, Rows
 from cdnet.inference.batching import BatchedForward
 from cdnet.models.network import Network, Variables
 from cdnet.runtime import paths
-from cdnet.runtime.console import Progress
 from cdnet.runtime.devices import Devices, photos_at_once
+from cdnet.runtime.hosts import ALONE, Hosts
 from cdnet.training.checkpoints import checksum
 
 VIEWS_PER_PACK = 256  # A run that is killed loses at most this many.
@@ -40,10 +40,11 @@ def build(
     photos: PhotoCache,
     views: Sequence[View],
     augmentation: augment.Augmentation,
+    hosts: Hosts = ALONE,
 ) -> Rows:
     """Returns the features of these views, and computes those that the cache lacks.
 
-    Only this host's devices are used, so that one host can fill a shared cache while others wait.
+    Each host computes its share of them, on all of its devices.
     """
     architecture, devices = network.architecture, Devices(local=True)
     numerics = network.numerics
@@ -71,16 +72,26 @@ def build(
         f"{architecture.backbone_name}-{checksum(frozen):08x}-{photos.size}px-v{decode.VERSION}"
         f"-{shape[0]}x{shape[1]}-{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
     )
-    packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32)
-    with packs.writing():
-        cached = dict(packs.records())
-        if missing := {record(view): view for view in views if record(view) not in cached}:
-            forward = BatchedForward(compute, devices, photos_at_once(photos.size) * devices.count)
-            variables = devices.replicate(network.for_inference(frozen))
-            results = zip(forward(variables, missing.values(), read), missing, strict=True)
-            with Progress("Computing features", len(missing)) as progress:
-                counted = progress.counting(results)
-                for pack in itertools.batched(counted, min(VIEWS_PER_PACK, packs.capacity)):
-                    packs.add(*zip(*pack, strict=True))
-    cached = dict(packs.records())
-    return Rows(packs, {view: cached[record(view)] for view in views})
+    hosts.check_agree("the frozen backbone's weights or precision", name)
+    packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32, VIEWS_PER_PACK)
+    by_record = {record(view): view for view in views}
+
+    def run(records: Sequence[str]) -> Iterator[np.ndarray]:
+        forward = BatchedForward(compute, devices, photos_at_once(photos.size) * devices.count)
+        variables = devices.replicate(network.for_inference(frozen))
+        return forward(variables, (by_record[each] for each in records), read)
+
+    stored = filling.fill(packs, list(by_record), _Computing(run), hosts)
+    return Rows(packs, {view: stored[record(view)].place for view in views})
+
+
+@dataclasses.dataclass
+class _Computing(filling.Work):
+    """Computes the features of views, which are stored by their records."""
+
+    title = "Computing features"
+
+    run: Callable[[Sequence[str]], Iterator[np.ndarray]]
+
+    def compute(self, items: Sequence[str]) -> Iterator[filling.Row]:
+        return zip(self.run(items), items, strict=True)

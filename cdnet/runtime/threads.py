@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 FULL_SIZE = 4  # At most this many full-resolution photos are processed at once, to save memory.
+REQUESTS = 32  # This many requests to a bucket are under way at once.
 
 
 class Budget:
@@ -33,12 +34,12 @@ class Budget:
 
 
 def map_ahead[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, workers: int = 0
 ) -> Generator[Result]:
     """Yields the function's results in order, computing at most `ahead` of them in advance."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     started: collections.deque[Future[Result]] = collections.deque()
-    pool = ThreadPoolExecutor(cores)
+    pool = ThreadPoolExecutor(workers or cores)
     try:
         for item in items:
             started.append(pool.submit(function, item))
@@ -48,3 +49,10 @@ def map_ahead[Item, Result](
             yield started.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_requests[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result]:
+    """Yields the results in order, for a function that waits for a server more than it computes."""
+    return map_ahead(function, items, 4 * REQUESTS, REQUESTS)

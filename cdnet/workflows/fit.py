@@ -17,6 +17,7 @@ from cdnet.data.photos.packs import Column, Rows
 from cdnet.inference import features
 from cdnet.models.network import Architecture, Network, Variables
 from cdnet.models.numerics import NORM_GROUP, Numerics
+from cdnet.runtime import job
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
@@ -121,9 +122,8 @@ def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data:
     if not network.cut:
         return data.cache
     views = [*_training_views(config, data), *(photo.name for photo in data.split("val"))]
-    return features.build(
-        network, frozen, data.cache, views, Augmentation.from_config(config.augment)
-    )
+    augmentation = Augmentation.from_config(config.augment)
+    return features.build(network, frozen, data.cache, views, augmentation, job.hosts())
 
 
 def make_batches(

@@ -1,6 +1,7 @@
 """Read, check and cache the data of a run."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from cdnet.data.sources.hints import Hints
 from cdnet.keys import GENERAL_KEYS
 from cdnet.models.network import Architecture
 from cdnet.runtime.console import log
+from cdnet.runtime.hosts import ALONE, Hosts
 from cdnet.tasks.base import Task
 from cdnet.workflows import initial_weights
 from cdnet.workflows.entry import PathLike, entry_point
@@ -46,31 +48,36 @@ def prepare(
     return Prepared(photos.cache.packs.folder, initial_weights.pretrained_file(resolved))
 
 
-def list_data(config: ConfigDict) -> Listing:
+def list_data(config: ConfigDict, hosts: Hosts = ALONE) -> Listing:
     """Returns the list of the photos that a config names, and fetches them if need be."""
     data = config.data
     hints = Hints(data.class_levels, data.label_column, multi_label=data.multi_label)
-    return sources.read(catalog.locate(data.name, data.path), tasks.choose(config).hints(hints))
+    place = hosts.lead_first(lambda: catalog.locate(data.name, data.path))
+    read = functools.partial(sources.read, place, tasks.choose(config).hints(hints))
+    return hosts.lead_first(read) if place.startswith("tfds:") else read()  # TFDS fetches here.
 
 
-def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}) -> tuple[type[Task], Dataset]:
+def load_data(
+    config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts = ALONE
+) -> tuple[type[Task], Dataset]:
     """Returns the task, and its photos in the splits that they came in, decoded and checked.
 
-    The photos in `skipped` count as unreadable, for the reasons given there.
+    The photos in `skipped` count as unreadable, for the reasons given there. The `hosts` share
+    the work, and all of them must make this call.
     """
     settings = config.data
     masks.check_colours(settings.mask_colours)
-    listing = list_data(config)
+    listing = list_data(config, hosts)
     log.info("%s", listing.reading())
     note = catalog.note(settings.name, settings.path, len(listing.photos))
     task = tasks.choose(config, listing)
     configs.check_all_used(config, task)
     listing = dataset.with_classes(listing, settings)
     listing = task.select(listing, Architecture.from_config(config).head)
-    data = dataset.survey(listing, settings.image_size, task.keeps_aspect, skipped)
+    data = dataset.survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
     _log_unused_fractions(settings, {photo.split for photo in listing.photos})
-    return task, data.with_masks(settings.mask_colours).as_source(note)
+    return task, data.with_masks(settings.mask_colours, hosts).as_source(note)
 
 
 def _log_unused_fractions(settings: ConfigDict, given: set[str]) -> None:

@@ -15,7 +15,7 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.quality.copies import search
 from cdnet.inference.familiarity import MAX_PHOTOS
 from cdnet.model_folder import Model
-from cdnet.runtime import outputs, paths, tables
+from cdnet.runtime import job, outputs, paths, tables
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
@@ -112,7 +112,8 @@ def _training_digests(
         as_before = data
         if data.listing.is_multi_label:  # That model had each combination of labels as a class.
             with contextlib.suppress(UserError):
-                _, as_before = prepare.load_data(configs.load(config, {"data.multi_label": False}))
+                single = configs.load(config, {"data.multi_label": False})
+                _, as_before = prepare.load_data(single, hosts=job.hosts())
         same = _split_as_in_format_1(as_before, config.data)
         if same and same.fingerprint() == model.data_fingerprint:
             return same.training_digests()
@@ -129,7 +130,9 @@ def _training_digests(
     if not (photos and (familiarity := model.familiarity)):
         return known
     listing = dataclasses.replace(data.listing, photos=data.photos)
-    data = dataset.survey(listing, model.architecture.image_size, model.task.keeps_aspect)
+    data = dataset.survey(
+        listing, model.architecture.image_size, model.task.keeps_aspect, hosts=job.hosts()
+    )
     results = scoring.runner(model, data, devices)(photos)
     return known.union(
         data.cache.digest(photo.name)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -91,8 +92,14 @@ def test_a_kill_loses_one_pack_at_most(folder, decoded):
     assert subprocess.run([sys.executable, "-c", BUILD, folder, "6"]).returncode == -signal.SIGKILL
     photos = build(folder)
     assert len(decoded) == 83 - 20
-    assert len(list(photos.packs.folder.iterdir())) == 3 * 2
     assert_current(photos, folder)
+    # The unfinished pack might be another host's work, until it is a day old.
+    files = list(photos.packs.folder.iterdir())
+    assert len(files) == 3 * 2 + 2
+    for file in files:
+        os.utime(file, (0, time.time() - 25 * 3600))
+    with photos.packs.writing():
+        assert len(list(photos.packs.folder.iterdir())) == 3 * 2
 
 
 def test_two_runs_at_once_decode_each_photo_once(folder):

@@ -1,19 +1,22 @@
 """Decode each photo once, and keep the pixels until its file changes."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from typing import IO
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 
 from cdnet.data.listing import Files
-from cdnet.data.photos import decode, masks
+from cdnet.data.photos import decode, filling, masks
 from cdnet.data.photos.packs import Packs, Rows
 from cdnet.runtime import paths, threads
-from cdnet.runtime.console import Progress
+from cdnet.runtime.hosts import ALONE, Hosts
+
+AHEAD = 512  # At most this many decoded photos wait to be stored.
 
 Decoder = Callable[[IO[bytes], int], decode.Decoded]
 
@@ -48,77 +51,83 @@ def folder_name(files: Files, form: str = "") -> str:
 
 
 def build(
-    files: Files, names: Sequence[str], size: int, keep_aspect: bool = False
+    files: Files, names: Sequence[str], size: int, keep_aspect: bool = False, hosts: Hosts = ALONE
 ) -> tuple[PhotoCache, dict[str, str]]:
     """Caches these photos. Returns the cache, and the reason for each photo that was skipped."""
     read = functools.partial(decode.decode, keep_aspect=keep_aspect)
-    cache, skipped = _build(files, names, size, read, "padded" if keep_aspect else "")
+    cache, skipped = _build(files, names, size, read, "padded" if keep_aspect else "", hosts)
     return dataclasses.replace(cache, padded=keep_aspect), skipped
 
 
 def build_masks(
-    files: Files, names: Sequence[str], size: int, colours: Sequence[str]
+    files: Files, names: Sequence[str], size: int, colours: Sequence[str], hosts: Hosts = ALONE
 ) -> tuple[PhotoCache, dict[str, str]]:
     """Caches these masks as `masks.coverage` reads them, and returns what `build` does."""
     read = functools.partial(masks.coverage, colours=colours)
-    return _build(files, names, size, read, f"masks {list(colours)}")
+    return _build(files, names, size, read, f"masks {list(colours)}", hosts)
 
 
 def _build(
-    files: Files, names: Sequence[str], size: int, read: Decoder, form: str
+    files: Files, names: Sequence[str], size: int, read: Decoder, form: str, hosts: Hosts
 ) -> tuple[PhotoCache, dict[str, str]]:
     place = folder_name(files, form)
     folder = paths.cache_folder() / "photos" / f"{place}-{size}px-v{decode.VERSION}"
     packs, stamps, skipped = Packs(folder, (size, size, 3), np.uint8), {}, {}
-    for name in names:
-        try:
-            stamps[name] = files.stamp(name)
-        except (OSError, ValueError) as error:
-            skipped[name] = _reason(error)
-
-    if len((cache := _current(packs, stamps)).places) < len(stamps):
-        with packs.writing():
-            cached = _current(packs, stamps).places
-            wanted = {name: stamp for name, stamp in stamps.items() if name not in cached}
-            skipped |= _add(packs, files, wanted, read)
-        cache = _current(packs, stamps)
-    return cache, dict(sorted(skipped.items()))
-
-
-def _current(packs: Packs, stamps: dict[str, str]) -> PhotoCache:
-    """Returns the cached photos whose files have not changed since they were decoded."""
+    for name, stamp in files.stamps(names).items():
+        if isinstance(stamp, str):
+            stamps[name] = stamp
+        else:
+            skipped[name] = _reason(stamp)
+    work = _Decoding(files, stamps, read, size)
     places, digests, shapes = {}, {}, {}
-    for (name, stamp, digest, shape), place in packs.records():
-        if stamps.get(name) == stamp:
-            places[name], digests[name], shapes[name] = place, digest, tuple(shape)
-    return PhotoCache(packs, places, digests, shapes)
+    for name, (record, at) in filling.fill(packs, list(stamps), work, hosts).items():
+        places[name], digests[name], shapes[name] = at, record[2], tuple(record[3])
+    skipped |= {name: reason for name, reason in work.reasons.items() if name not in places}
+    return PhotoCache(packs, places, digests, shapes), dict(sorted(skipped.items()))
 
 
-def _add(packs: Packs, files: Files, stamps: dict[str, str], read: Decoder) -> dict[str, str]:
-    """Decodes photos in threads and stores them. Returns the reason for each that was skipped."""
+@dataclasses.dataclass
+class _Decoding(filling.Work):
+    """Decodes photos by name. A record is a photo's name, stamp, digest and original shape."""
 
-    def load(name: str) -> tuple[decode.Pixels, list[object]] | str:
+    title = "Decoding"
+
+    files: Files
+    stamps: dict[str, str]
+    read: Decoder
+    size: int
+    reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # Why decoding failed.
+
+    def compute(self, items: Sequence[str]) -> Iterator[filling.Row | None]:
+        return threads.map_ahead(self._decode, items, AHEAD)
+
+    def item_of(self, record: Any) -> str | None:
+        name, stamp, *_ = record
+        return name if self.stamps.get(name) == stamp else None
+
+    def adopt(self, record: Any) -> Any:
+        """Takes another host's pixels only if this host's file is the same, or has its bytes."""
+        name, stamp, digest, shape = record
+        if stamp == self.stamps[name]:
+            return record
+        with contextlib.suppress(OSError), self.files.open(name) as file:
+            if _digest(file) == digest:
+                return [name, self.stamps[name], digest, shape]
+        return None
+
+    def _decode(self, name: str) -> filling.Row | None:
         try:
-            with files.open(name) as file:
-                pixels, shape = read(file, packs.shape[0])
-                digest = paths.sha256(file)[:32]
+            with self.files.open(name) as file:
+                pixels, shape = self.read(file, self.size)
+                digest = _digest(file)
         except (decode.Unreadable, OSError) as error:  # A read error would be a `ReadFailed`.
-            return _reason(error)
-        return decode.pad_to_square(pixels), [name, stamps[name], digest, shape]
+            self.reasons[name] = _reason(error)
+            return None
+        return decode.pad_to_square(pixels), [name, self.stamps[name], digest, shape]
 
-    names, skipped = list(stamps), {}
-    with Progress("Decoding", len(names)) as progress:
-        for start in range(0, len(names), packs.capacity):
-            chunk, decoded = names[start : start + packs.capacity], []
-            for name, result in zip(chunk, threads.map_ahead(load, chunk, len(chunk)), strict=True):
-                progress.update()
-                if isinstance(result, str):
-                    skipped[name] = result
-                else:
-                    decoded.append(result)
-            if decoded:
-                packs.add(*zip(*decoded, strict=True))
-    return skipped
+
+def _digest(file: IO[bytes]) -> str:
+    return paths.sha256(file)[:32]
 
 
 def _reason(error: Exception) -> str:

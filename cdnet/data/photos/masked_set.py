@@ -9,6 +9,7 @@ from cdnet.data.photos import cache, decode, masks
 from cdnet.data.photos.cache import PhotoCache
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.hosts import Hosts
 
 SAMPLE = 24  # The number of masks from which a data set's colours are detected.
 
@@ -31,7 +32,7 @@ class Masks:
 
 
 def build(
-    files: Files, photos: list[Photo], decoded: PhotoCache, given: tuple[str, ...]
+    files: Files, photos: list[Photo], decoded: PhotoCache, given: tuple[str, ...], hosts: Hosts
 ) -> Masks | None:
     """Decodes and checks the photos' masks, or returns None if no photo has one.
 
@@ -44,7 +45,7 @@ def build(
         colours = given or masks.usual_colours(map(files.open, sample))
     except FileNotFoundError as error:
         raise UserError(f"A mask is missing: {error.filename}. Check its path.") from error
-    mask_cache, bad = cache.build_masks(files, names, decoded.size, colours)
+    mask_cache, bad = cache.build_masks(files, names, decoded.size, colours, hosts)
     if bad:
         raise UserError(
             f"Masks that cannot be read as {', '.join(colours)}: {len(bad):,}.\n"

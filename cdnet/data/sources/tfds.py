@@ -3,6 +3,7 @@
 import io
 import threading
 import zlib
+from collections.abc import Sequence
 from typing import IO, Any
 
 from cdnet.data.listing import UNLABELLED, Listing, Photo
@@ -15,11 +16,11 @@ class Records:
 
     def __init__(self, sources: dict[str, Any], image_key: str, identity: str):
         self.sources, self.image_key, self.identity = sources, image_key, identity
-        self.stamps: dict[str, str] = {}
+        self.checksums: dict[str, str] = {}
         self.lock = threading.Lock()
 
-    def stamp(self, name: str) -> str:
-        return self.stamps[name]
+    def stamps(self, names: Sequence[str]) -> dict[str, str | Exception]:
+        return {name: self.checksums[name] for name in names}
 
     def open(self, name: str) -> IO[bytes]:
         split, _, index = name.partition("/")
@@ -41,7 +42,7 @@ def read(name: str) -> Listing:
             if not split_named(split) or example[label_key] < 0:
                 ignored.append(photo)
             else:
-                records.stamps[photo] = str(zlib.crc32(example[image_key]))
+                records.checksums[photo] = str(zlib.crc32(example[image_key]))
                 photos.append(Photo(photo, classes[example[label_key]], split_named(split)))
     if not photos:
         raise UserError(f"tfds:{name} holds no labelled photos in a train, val or test split.")

@@ -17,6 +17,7 @@ from cdnet.data.photos.packs import Rows
 from cdnet.data.quality.copies import alignment, candidates, signatures, sketches
 from cdnet.runtime import paths
 from cdnet.runtime.console import Progress
+from cdnet.runtime.hosts import Hosts
 
 if TYPE_CHECKING:  # SciPy imports a part on its first use, so prediction does not wait for it.
     from scipy.cluster.hierarchy import DisjointSet
@@ -29,16 +30,27 @@ BLOCK = 512
 Groups = list[list[str]]
 
 
-def find(files: Files, photos: PhotoCache, names: Sequence[str]) -> Groups:
-    """Returns the groups of two or more copies among these photos."""
+def find(files: Files, photos: PhotoCache, names: Sequence[str], hosts: Hosts) -> Groups:
+    """Returns the groups of two or more copies among these photos.
+
+    All hosts describe the photos. The lead compares them, and keeps the result in its cache.
+    """
     folder = paths.cache_folder() / "copies" / f"{folder_name(files)}-v{decode.VERSION}.{VERSION}"
     listed = json.dumps([(name, photos.digest(name)) for name in names])
+    checksum = hashlib.sha256(listed.encode()).hexdigest()[:16]
+    hosts.check_agree("the data", f"{len(names):,} readable photos with the checksum {checksum}")
     # The result is stored beside the folder, since a writer deletes all but packs inside it.
-    result = folder.with_name(f"{folder.name}-{hashlib.sha256(listed.encode()).hexdigest()[:16]}")
-    if result.exists():
-        return paths.read_json(result)
-    joined, distinct = _join_identical(photos, names)
-    rows = signatures.build(folder, files, photos, distinct)
+    result = folder.with_name(f"{folder.name}-{checksum}")
+    if not hosts.from_lead(result.exists):
+        joined, distinct = _join_identical(photos, names)
+        rows = signatures.build(folder, files, photos, distinct, hosts)
+        if hosts.index == 0:
+            paths.write_atomically(result, json.dumps(_compare(joined, distinct, rows)))
+    return hosts.from_lead(lambda: paths.read_json(result))
+
+
+def _compare(joined: "DisjointSet", distinct: Sequence[str], rows: Rows) -> Groups:
+    """Merges the groups of the distinct files that are copies, and returns all groups."""
     for positions in sketches.similar_pairs(_column(rows, distinct, "sketch")):
         pair = [distinct[position] for position in positions]
         if not (joined.connected(*pair) or alignment.share_only_a_background(*rows.read(pair))):
@@ -47,8 +59,7 @@ def find(files: Files, photos: PhotoCache, names: Sequence[str]) -> Groups:
         candidates.by_keypoints(_column(rows, distinct, "keypoints")), candidates.by_name(distinct)
     )
     _join_aligned(joined, rows, [(distinct[first], distinct[second]) for first, second in pairs])
-    paths.write_atomically(result, json.dumps(groups := _groups(joined)))
-    return groups
+    return _groups(joined)
 
 
 def find_as_in_format_1(photos: PhotoCache, names: Sequence[str]) -> Groups:

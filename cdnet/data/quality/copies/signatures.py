@@ -4,19 +4,20 @@ A signature is always made from the same pixels, whatever a run's image size, so
 finds the same copies.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 from upath import UPath
 
 from cdnet.data.listing import Files
-from cdnet.data.photos import decode
-from cdnet.data.photos.cache import PhotoCache
+from cdnet.data.photos import decode, filling
+from cdnet.data.photos.cache import AHEAD, PhotoCache
 from cdnet.data.photos.packs import Packs, Rows
 from cdnet.data.quality.copies import keypoints, sketches
 from cdnet.runtime import threads
-from cdnet.runtime.console import Progress
+from cdnet.runtime.hosts import Hosts
 
 IMAGE_SIZE = 224  # This is the default image size, so most runs need no second decoding.
 THUMBNAIL_SIDE = 112
@@ -31,28 +32,35 @@ SIGNATURE = np.dtype(
 )
 
 
-def build(folder: UPath, files: Files, photos: PhotoCache, names: Sequence[str]) -> Rows:
+def build(
+    folder: UPath, files: Files, photos: PhotoCache, names: Sequence[str], hosts: Hosts
+) -> Rows:
     """Returns these photos' signatures by name, computing those that the folder lacks."""
+    packs, by_digest = Packs(folder, (), SIGNATURE), {photos.digest(name): name for name in names}
+    stored = filling.fill(packs, list(by_digest), _Describing(files, photos, by_digest), hosts)
+    return Rows(packs, {name: stored[photos.digest(name)].place for name in names})
 
-    def compute(name: str) -> np.ndarray:
-        if photos.size == IMAGE_SIZE and not photos.padded:
-            return _signature(photos.read([name])[0], photos.shapes[name])
-        with files.open(name) as file:
+
+@dataclasses.dataclass
+class _Describing(filling.Work):
+    """Computes signatures, which are stored by the digests of their photos."""
+
+    title = "Describing photos"
+
+    files: Files
+    photos: PhotoCache
+    names: dict[str, str]  # The name of a photo with each digest.
+
+    def compute(self, items: Sequence[str]) -> Iterator[filling.Row]:
+        return threads.map_ahead(
+            lambda each: (self._describe(self.names[each]), each), items, AHEAD
+        )
+
+    def _describe(self, name: str) -> np.ndarray:
+        if self.photos.size == IMAGE_SIZE and not self.photos.padded:
+            return _signature(self.photos.read([name])[0], self.photos.shapes[name])
+        with self.files.open(name) as file:
             return _signature(*decode.decode(file, IMAGE_SIZE))
-
-    packs = Packs(folder, (), SIGNATURE)
-    with packs.writing():
-        stored = dict(packs.records())
-        wanted = [name for name in names if photos.digest(name) not in stored]
-        with Progress("Describing photos", len(wanted)) as progress:
-            for start in range(0, len(wanted), packs.capacity):
-                chunk, rows = wanted[start : start + packs.capacity], []
-                for row in threads.map_ahead(compute, chunk, len(chunk)):
-                    rows.append(row)
-                    progress.update()
-                packs.add(rows, [photos.digest(name) for name in chunk])
-    stored = dict(packs.records())
-    return Rows(packs, {name: stored[photos.digest(name)] for name in names})
 
 
 def _signature(pixels: decode.Pixels, shape: tuple[int, int]) -> np.ndarray:
