@@ -9,7 +9,7 @@ import numpy as np
 class Hosts:
     """A group of hosts, all of which must make the same calls in the same order.
 
-    This class is the group of one host. `job.Job` is the group of all hosts of a JAX job.
+    This class is the group of one host. `all_hosts.group` gives all hosts of a JAX job.
     """
 
     index = 0  # This host's number. Host 0 is the lead.

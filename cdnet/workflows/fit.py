@@ -17,7 +17,7 @@ from cdnet.data.photos.packs import Column, Rows
 from cdnet.inference import features
 from cdnet.models.network import Architecture, Network, Variables
 from cdnet.models.numerics import NORM_GROUP, Numerics
-from cdnet.runtime import job
+from cdnet.runtime import all_hosts
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
@@ -123,7 +123,7 @@ def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data:
         return data.cache
     views = [*_training_views(config, data), *(photo.name for photo in data.split("val"))]
     augmentation = Augmentation.from_config(config.augment)
-    return features.build(network, frozen, data.cache, views, augmentation, job.hosts())
+    return features.build(network, frozen, data.cache, views, augmentation, all_hosts.group())
 
 
 def make_batches(

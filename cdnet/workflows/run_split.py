@@ -15,7 +15,7 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.quality.copies import search
 from cdnet.inference.familiarity import MAX_PHOTOS
 from cdnet.model_folder import Model
-from cdnet.runtime import job, outputs, paths, tables
+from cdnet.runtime import all_hosts, outputs, paths, tables
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
@@ -113,7 +113,7 @@ def _training_digests(
         if data.listing.is_multi_label:  # That model had each combination of labels as a class.
             with contextlib.suppress(UserError):
                 single = configs.load(config, {"data.multi_label": False})
-                _, as_before = prepare.load_data(single, hosts=job.hosts())
+                _, as_before = prepare.load_data(single, hosts=all_hosts.group())
         same = _split_as_in_format_1(as_before, config.data)
         if same and same.fingerprint() == model.data_fingerprint:
             return same.training_digests()
@@ -131,7 +131,7 @@ def _training_digests(
         return known
     listing = dataclasses.replace(data.listing, photos=data.photos)
     data = dataset.survey(
-        listing, model.architecture.image_size, model.task.keeps_aspect, hosts=job.hosts()
+        listing, model.architecture.image_size, model.task.keeps_aspect, hosts=all_hosts.group()
     )
     results = scoring.runner(model, data, devices)(photos)
     return known.union(

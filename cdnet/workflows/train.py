@@ -19,7 +19,7 @@ from cdnet.inference.familiarity import Familiarity
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
 from cdnet.models.network import Network, Variables, merge
-from cdnet.runtime import job, outputs, process
+from cdnet.runtime import all_hosts, outputs, process
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices, barrier, is_lead
 from cdnet.runtime.errors import UserError
@@ -71,7 +71,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         earlier_runs = [folder] if stored else [each for each in siblings if each != folder]
         # What a run skipped stays out of it, and of its sweep, even if it can be read by now.
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
-        task_class, data = prepare.load_data(config, skipped, job.hosts())
+        task_class, data = prepare.load_data(config, skipped, all_hosts.group())
         data = run_split.choose(data, config, earlier_runs, devices)
         task = task_class.create(data, config)
         dataset.log_summary(data, str(task))

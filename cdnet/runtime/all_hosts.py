@@ -1,7 +1,8 @@
 """All hosts of a JAX job, as a group that shares work.
 
 They wait for each other through JAX's coordination service. A collective operation would time out
-while one host downloads or decodes.
+while one host downloads or decodes. A wait has no limit: `job` ends it if another host fails, and
+the heartbeat if one dies.
 """
 
 import itertools
@@ -16,17 +17,17 @@ from jax.experimental import multihost_utils
 from cdnet.runtime.devices import check_hosts_agree
 from cdnet.runtime.hosts import ALONE, Hosts
 
-FOREVER_MS = 365 * 24 * 3600 * 1000  # The service's heartbeat ends the wait for a dead host.
+WAIT_MS = 1000  # Python handles Ctrl-C only between two waits.
 
 _rounds = itertools.count()
 
 
-def hosts() -> Hosts:
+def group() -> Hosts:
     """Returns the hosts of this process's job."""
-    return Job() if jax.process_count() > 1 else ALONE
+    return AllHosts() if jax.process_count() > 1 else ALONE
 
 
-class Job(Hosts):
+class AllHosts(Hosts):
     """All hosts that have joined JAX's distributed runtime."""
 
     def __init__(self) -> None:
@@ -37,7 +38,7 @@ class Job(Hosts):
         number = next(_rounds)
         keys = [f"cdnet/gather/{number}/{host}" for host in range(self.count)]
         self.client.key_value_set(keys[self.index], json.dumps(value))
-        values = [json.loads(self.client.blocking_key_value_get(key, FOREVER_MS)) for key in keys]
+        values = [json.loads(self._wait_for(key)) for key in keys]
         # Every host has begun this round, so none still reads the one before.
         self.client.key_value_delete(f"cdnet/gather/{number - 1}/{self.index}")
         return values
@@ -49,3 +50,11 @@ class Job(Hosts):
     def check_agree(self, what: str, value: object) -> None:
         self.wait()
         check_hosts_agree(what, value)
+
+    def _wait_for(self, key: str) -> str:
+        while True:
+            try:
+                return self.client.blocking_key_value_get(key, WAIT_MS)
+            except jax.errors.JaxRuntimeError as error:
+                if "DEADLINE_EXCEEDED" not in str(error):
+                    raise
