@@ -1,6 +1,5 @@
 """Real processes on loopback share the decoding and the frozen features."""
 
-import collections
 import json
 import os
 import shutil
@@ -168,9 +167,8 @@ def test_hosts_fill_a_cache_in_a_bucket_once(bucket, start):
     done = finish(start("load", [f"{bucket.url}/cache"] * 2, ["", ""], settings))
     assert_even_shares(decoded(done, IMAGE_SIZE), len(done[0]["pixels"]))
     assert done[0]["pixels"] == done[1]["pixels"]
-    requests = collections.Counter(bucket.requests)
-    uploads = [count for name, count in requests.items() if name.startswith("POST cache/datasets")]
-    assert len(uploads) > 20 and set(uploads) == {1}
-    assert not [name for name in requests if name.startswith("DELETE cache/datasets")]
+    changes = [each for each in bucket.requests if each.endswith(".png") and "GET" not in each]
+    assert sorted(changes) == [f"POST {n}" for n in bucket.names("cache/") if n.endswith(".png")]
+    assert len(changes) == 4 * 6
     packs = [name for name in bucket.names("cache/photos/") if name.endswith(".rows")]
     assert len(packs) == 2

@@ -16,8 +16,6 @@ from cdnet.data.photos.packs import Packs, Rows
 from cdnet.runtime import paths, threads
 from cdnet.runtime.hosts import ALONE, Hosts
 
-AHEAD = 512  # At most this many decoded photos wait to be stored.
-
 Decoder = Callable[[IO[bytes], int], decode.Decoded]
 
 
@@ -78,7 +76,7 @@ def _build(
             stamps[name] = stamp
         else:
             skipped[name] = _reason(stamp)
-    work = _Decoding(files, stamps, read, size)
+    work = _Decoding(files, stamps, read, packs)
     places, digests, shapes = {}, {}, {}
     for name, (record, at) in filling.fill(packs, list(stamps), work, hosts).items():
         places[name], digests[name], shapes[name] = at, record[2], tuple(record[3])
@@ -95,30 +93,30 @@ class _Decoding(filling.Work):
     files: Files
     stamps: dict[str, str]
     read: Decoder
-    size: int
+    packs: Packs
     reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # Why decoding failed.
 
     def compute(self, items: Sequence[str]) -> Iterator[filling.Row | None]:
-        return threads.map_ahead(self._decode, items, AHEAD)
+        return threads.map_ahead(self._decode, items, self.packs.capacity)
 
     def item_of(self, record: Any) -> str | None:
         name, stamp, *_ = record
         return name if self.stamps.get(name) == stamp else None
 
-    def adopt(self, record: Any) -> Any:
+    def adopt(self, row: filling.Row) -> filling.Row | None:
         """Takes another host's pixels only if this host's file is the same, or has its bytes."""
-        name, stamp, digest, shape = record
+        pixels, (name, stamp, digest, shape) = row
         if stamp == self.stamps[name]:
-            return record
+            return row
         with contextlib.suppress(OSError), self.files.open(name) as file:
             if _digest(file) == digest:
-                return [name, self.stamps[name], digest, shape]
+                return pixels, [name, self.stamps[name], digest, shape]
         return None
 
     def _decode(self, name: str) -> filling.Row | None:
         try:
             with self.files.open(name) as file:
-                pixels, shape = self.read(file, self.size)
+                pixels, shape = self.read(file, self.packs.shape[0])
                 digest = _digest(file)
         except (decode.Unreadable, OSError) as error:  # A read error would be a `ReadFailed`.
             self.reasons[name] = _reason(error)

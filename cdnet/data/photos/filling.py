@@ -8,13 +8,14 @@ import abc
 import base64
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
 from cdnet.data.photos.packs import Packs, Place, Rows
+from cdnet.runtime import threads
 from cdnet.runtime.console import Progress
 from cdnet.runtime.hosts import Hosts
 
@@ -41,9 +42,9 @@ class Work(abc.ABC):
         """Returns the item that a stored row is for, or None if the row is out of date."""
         return record
 
-    def adopt(self, record: Any) -> Any:
-        """Returns the record under which to store another host's row, or None to refuse it."""
-        return record
+    def adopt(self, row: Row) -> Row | None:
+        """Returns another host's row as this host is to store it, or None to refuse it."""
+        return row
 
 
 def fill(packs: Packs, items: Sequence[str], work: Work, hosts: Hosts) -> dict[str, Stored]:
@@ -112,34 +113,35 @@ class _Filling:
         step = min(longest, max(self.packs.capacity // self.hosts.count, 1))
         with Progress("Copying between hosts", sum(map(len, queues))) as progress:
             for start in range(0, longest, step):
-                rows = self._gather_rows(queues[self.hosts.index][start : start + step], step)
-                self._store(rows)
-                progress.update(len(rows))
+                parts = [queue[start : start + step] for queue in queues]
+                self._store(self._gather_rows(parts, step))
+                progress.update(sum(map(len, parts)))
 
-    def _gather_rows(self, items: list[str], most: int) -> list[Row]:
-        """Sends these items' rows, and returns the rows of all hosts."""
+    def _gather_rows(self, parts: list[list[str]], most: int) -> dict[str, Row]:
+        """Sends this host's part of the items, and returns all parts' rows as bytes."""
         sent = np.zeros((most, self.packs.row_bytes), np.uint8)
-        if items:
-            arrays = Rows(self.packs, {item: self.stored[item].place for item in items}).read(items)
-            sent[: len(items)] = arrays.reshape(len(items), -1).view(np.uint8)
-        records = self.hosts.gather([self.stored[item].record for item in items])
-        by_host = zip(self.hosts.gather_arrays(sent), records, strict=True)
-        return [row for each in by_host for row in zip(*each, strict=False)]
+        if own := parts[self.hosts.index]:
+            arrays = Rows(self.packs, {item: self.stored[item].place for item in own}).read(own)
+            sent[: len(own)] = arrays.reshape(len(own), -1).view(np.uint8)
+        records = self.hosts.gather([self.stored[item].record for item in own])
+        received = self.hosts.gather_arrays(sent)
+        return {
+            item: (received[host, row], records[host][row])
+            for host, part in enumerate(parts)
+            for row, item in enumerate(part)
+        }
 
-    def _store(self, rows: list[Row]) -> None:
-        """Stores those of these rows that the cache lacks."""
-        adopted = [(array, self.work.adopt(record)) for array, record in rows]
-        if not self._new(adopted):
+    def _store(self, rows: dict[str, Row]) -> None:
+        """Stores those of other hosts' rows that the cache lacks."""
+        if not self._lacking(rows):
             return
         # Hosts on one machine get the same rows. They take one lock, so only the first writes them.
         with self.packs.writing():
             self.refresh()
-            if new := self._new(adopted):
-                self.packs.add(*zip(*new, strict=True))
+            offered = (rows[item] for item in self._lacking(rows))
+            if adopted := list(filter(None, threads.map_requests(self.work.adopt, offered))):
+                self.packs.add(*zip(*adopted, strict=True))
         self.refresh()
 
-    def _lacking(self, items: Sequence[str]) -> list[str]:
+    def _lacking(self, items: Iterable[str]) -> list[str]:
         return [item for item in items if item not in self.stored]
-
-    def _new(self, rows: list[Row]) -> list[Row]:
-        return [row for row in rows if row[1] and self.work.item_of(row[1]) not in self.stored]

@@ -13,8 +13,8 @@ from upath import UPath
 
 from cdnet.data.listing import Files
 from cdnet.data.photos import decode, filling
-from cdnet.data.photos.cache import AHEAD, PhotoCache
-from cdnet.data.photos.packs import Packs, Rows
+from cdnet.data.photos.cache import PhotoCache
+from cdnet.data.photos.packs import PACK_ROWS, Packs, Rows
 from cdnet.data.quality.copies import keypoints, sketches
 from cdnet.runtime import threads
 from cdnet.runtime.hosts import Hosts
@@ -52,9 +52,8 @@ class _Describing(filling.Work):
     names: dict[str, str]  # The name of a photo with each digest.
 
     def compute(self, items: Sequence[str]) -> Iterator[filling.Row]:
-        return threads.map_ahead(
-            lambda each: (self._describe(self.names[each]), each), items, AHEAD
-        )
+        rows = threads.map_ahead(self._describe, (self.names[each] for each in items), PACK_ROWS)
+        return zip(rows, items, strict=True)
 
     def _describe(self, name: str) -> np.ndarray:
         if self.photos.size == IMAGE_SIZE and not self.photos.padded:
