@@ -29,7 +29,10 @@ synthetic.write = functools.partial(synthetic.write, per_class=6)
 
 
 def counting_decode(file, size, *rest, **options):
-    time.sleep(float(os.environ.get("SECONDS_A_PHOTO", 0)))
+    if os.environ.get("DECODING") == "fails":
+        raise MemoryError
+    if os.environ.get("DECODING") == "is slow":
+        time.sleep(600)
     done["decoded"].append([size, zlib.crc32(file.read())])
     file.seek(0)
     return real_decode(file, size, *rest, **options)

@@ -8,13 +8,13 @@ import subprocess
 import sys
 import zlib
 
-import numpy as np
 import pytest
 
 from cdnet.data.photos import decode
 from cdnet.data.quality.copies.signatures import IMAGE_SIZE
 from cdnet.main import main
-from tests.helpers import STORED, encoded, leaf, prepared, read_csv, train_words, weights
+from tests.helpers import STORED, encoded, leaf, prepared, read_csv, train_words
+from tests.processes import assert_close, end
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def start(tmp_path):
                 [*command, mode, *words, *job, f"--process-id={host}"],
                 env=os.environ | own | (variables[host] if variables else {}),
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stderr=subprocess.PIPE,
                 text=True,
             )
             started.append(process)
@@ -58,15 +58,14 @@ def start(tmp_path):
 def finish(hosts):
     """What each host did."""
     for host in hosts:
-        output, _ = host.communicate(timeout=180)
-        assert host.returncode == 0, output
+        end(host, 0)
     return [json.loads(host.args[3].read_text()) for host in hosts]
 
 
 def assert_all_stop(hosts, cause):
     for host in hosts:
-        output, _ = host.communicate(timeout=50)
-        assert host.returncode == 2 and cause in output and "Traceback" not in output, output
+        output = end(host, 2, timeout=50)  # That is too soon for the heartbeat.
+        assert cause in output and "Traceback" not in output, output
 
 
 def assert_even_shares(shares, total):
@@ -109,9 +108,7 @@ def test_two_hosts_each_do_half_and_match_one_host(start, leaves, alone, tmp_pat
     assert [each["devices"] for each in done] == [2, 2]
     assert list(map(stored_photos, folders)) == [83, 83]
     assert read_csv(tmp_path / "run/split.csv") == read_csv(alone / "split.csv")
-    for name, value in weights(alone).items():
-        actual = weights(tmp_path / "run")[name]
-        np.testing.assert_allclose(actual, value, rtol=1e-3, atol=2e-5, err_msg=name)
+    assert_close(tmp_path / "run", alone)
 
 
 def test_hosts_with_own_copies_of_the_data_and_partly_shared_caches(
@@ -151,15 +148,16 @@ def test_a_host_never_keeps_pixels_of_a_file_that_differs_from_its_own(
         assert pixels == true_pixels(folder)
 
 
-@pytest.mark.parametrize("failing", [0, 1])
-def test_a_host_that_fails_ends_a_busy_one_with_its_cause(start, leaves, tmp_path, failing):
-    caches = [tmp_path / "a", tmp_path / "b"]
-    caches[failing].mkdir()
-    (caches[failing] / "photos").write_text("This is no folder.")
-    slow = [{"SECONDS_A_PHOTO": "4"}] * 2  # A host's share would take minutes.
-    assert_all_stop(
-        start("load", caches, [leaves] * 2, variables=slow), f"{caches[failing]}/photos"
-    )
+def test_a_host_that_fails_ends_a_busy_one_with_its_cause(start, leaves, tmp_path):
+    variables = [{"DECODING": "is slow"}, {"DECODING": "fails"}]
+    hosts = start("load", [tmp_path / "a"] * 2, [leaves] * 2, variables=variables)
+    assert_all_stop(hosts, "ran out of memory")
+
+
+def test_a_host_that_fails_ends_a_waiting_one_with_its_cause(start, leaves, tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/photos").write_text("This is no folder.")
+    assert_all_stop(start("load", [tmp_path / "a", tmp_path / "b"], [leaves] * 2), "/a/photos")
 
 
 def test_hosts_fill_a_cache_in_a_bucket_once(bucket, start):

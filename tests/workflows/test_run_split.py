@@ -143,7 +143,7 @@ def test_a_run_of_format_1_resumes_on_the_split_that_it_began_with(tmp_path, mon
         leaf(number, 160).rotate(90).save(folder / f"{number}x.png")
     run = tmp_path / "run"
     with monkeypatch.context() as patch:
-        patch.setattr(search, "find", lambda _, *rest: search.find_as_in_format_1(*rest))
+        patch.setattr(search, "find", lambda _, *rest: search.find_as_in_format_1(*rest[:2]))
         assert main(train_words(tmp_path / "data", run, FIRST)) == 0
     before = sides(run)
     assert main(train_words(tmp_path / "data", as_format_1(run))) == 0
