@@ -17,11 +17,13 @@ from cdnet.data.photos.packs import Column, Rows
 from cdnet.inference import features
 from cdnet.models.network import Architecture, Network, Variables
 from cdnet.models.numerics import NORM_GROUP, Numerics
+from cdnet.runtime import all_hosts
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.base import Task
-from cdnet.training.checkpoints import Checkpoints, Snapshot, checksum, saved_steps
+from cdnet.training.checkpoint_files import saved_steps
+from cdnet.training.checkpoints import Checkpoints, Snapshot, checksum
 from cdnet.training.optimizer import make_optimizer
 from cdnet.training.step import Step, Values
 from cdnet.workflows import initial_weights
@@ -121,9 +123,8 @@ def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data:
     if not network.cut:
         return data.cache
     views = [*_training_views(config, data), *(photo.name for photo in data.split("val"))]
-    return features.build(
-        network, frozen, data.cache, views, Augmentation.from_config(config.augment)
-    )
+    augmentation = Augmentation.from_config(config.augment)
+    return features.build(network, frozen, data.cache, views, augmentation, all_hosts.group())
 
 
 def make_batches(
