@@ -18,6 +18,7 @@ from cdnet.data.listing import composed
 from cdnet.runtime import paths
 from cdnet.runtime.console import Progress, log
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.hub import HubFile
 
 MAX_UNPACKED_BYTES = 50 * 10**9
 MAX_NAME_BYTES = 120  # This leaves room for the folders within Windows' limit of 260.
@@ -48,11 +49,11 @@ def _remove(folder: UPath) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The URLs of a data set's zip archive and of any JSON files that go with it."""
+    """A data set's zip archive, at a URL or on Hugging Face, and any JSON files beside it."""
 
-    archive: str
+    archive: str | HubFile
     members: str  # A regular expression for the members to keep. Its group is their new path.
-    json_files: tuple[str, ...] = ()
+    json_files: tuple[str | HubFile, ...] = ()
 
     def fetch(self, folder: UPath) -> None:
         """Downloads the files and unpacks the archive into this folder."""
@@ -60,17 +61,17 @@ class Source:
         # The download goes beside its destination, as the temporary folder may be too small.
         with tempfile.TemporaryDirectory(dir=folder.path if paths.is_local(folder) else None) as at:
             try:
-                for url in self.json_files:
-                    content = _retrieve(url, at).read_bytes()
-                    json.loads(content)
-                    paths.write_atomically(folder / posixpath.basename(url), content)
-                url = self.archive
-                with zipfile.ZipFile(_retrieve(url, at)) as archive:
+                for origin in self.json_files:
+                    file = _retrieve(origin, at)
+                    json.loads(content := file.read_bytes())
+                    paths.write_atomically(folder / file.name, content)
+                origin = self.archive
+                with zipfile.ZipFile(_retrieve(origin, at)) as archive:
                     self._unpack(archive, folder)
             except (ValueError, zipfile.BadZipFile, zlib.error) as error:
                 raise UserError(
-                    f"{url} sent something other than the data, such as a web page or a damaged "
-                    f"file ({error}). {BY_HAND}"
+                    f"The download of {origin} gave something other than the data, such as a web "
+                    f"page or a damaged file ({error}). {BY_HAND}"
                 ) from error
 
     def _unpack(self, archive: zipfile.ZipFile, folder: UPath) -> None:
@@ -95,18 +96,25 @@ class Source:
                 progress.update()
 
 
-def _retrieve(url: str, folder: str) -> Path:
+def _retrieve(origin: str | HubFile, folder: str) -> Path:
+    log.info("Downloading %s", origin)
+    if isinstance(origin, HubFile):
+        return origin.download(BY_HAND, folder)
+    return _retrieve_url(origin, folder)
+
+
+def _retrieve_url(url: str, folder: str) -> Path:
     import pooch  # These are slow to import.
     import requests
 
     pooch.get_logger().setLevel("ERROR")
-    log.info("Downloading %s", url)
     try:
         with Progress("Downloading", 0, "bytes") as progress:
             downloader = pooch.HTTPDownloader(
                 progressbar=progress, timeout=TIMEOUT_SECONDS, chunk_size=2**16
             )
-            return Path(pooch.retrieve(url, None, path=folder, downloader=downloader))
+            name = posixpath.basename(url)
+            return Path(pooch.retrieve(url, None, name, folder, downloader=downloader))
     except requests.HTTPError as error:
         raise UserError(f"The server refused the download: {error}\n{BY_HAND}") from error
     except requests.RequestException as error:

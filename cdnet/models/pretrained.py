@@ -1,5 +1,6 @@
 """Find pretrained weights, and read them from safetensors files with PyTorch's names."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from cdnet.models.backbones import BACKBONES
 from cdnet.models.network import Variables
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.hub import HubFile
 
 FILE = "model.safetensors"
 TORCH_LEAVES = {
@@ -27,23 +29,27 @@ def find(backbone: str, local_file: str = "") -> Path:
         if not Path(local_file).expanduser().is_file():
             raise UserError(f"model.weights names {local_file}, which is not a file.")
         return Path(local_file).expanduser()
-    repository = BACKBONES[backbone].repository
-    if repository is None:
+    weights = BACKBONES[backbone].weights
+    if weights is None:
         raise UserError(f"{backbone} has no pretrained weights. Set model.pretrained=False.")
+    pinned = HubFile(weights.repository, weights.revision, FILE)
+    if file := pinned.cached():
+        return file
+    # Most commits change only the model card, so a copy of another commit may be the same file.
+    file = HubFile(weights.repository, "main", FILE).cached()
+    if file and _sha256(file) == weights.sha256:
+        return file
+    log.info("Downloading the weights %s (licence %s)", weights.repository, weights.licence)
+    return pinned.download(
+        f"Check the connection, or fetch {FILE} from "
+        f"https://huggingface.co/{weights.repository}/tree/{weights.revision} on another machine "
+        "and pass --config.model.weights=FILE."
+    )
 
-    import huggingface_hub  # Slow to import.
 
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, FILE), str):
-        return Path(cached)
-    log.info("Downloading the weights %s", repository)
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, FILE))
-    except Exception as error:
-        raise UserError(
-            f"The weights of {backbone} could not be downloaded: {error.__cause__ or error}\n"
-            f"Check the connection, or fetch {FILE} from https://huggingface.co/{repository} on "
-            "another machine and pass --config.model.weights=FILE."
-        ) from error
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def read(file: Path, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:

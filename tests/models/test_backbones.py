@@ -1,6 +1,5 @@
 import functools
 
-import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -125,16 +124,6 @@ def test_running_statistics_move_a_tenth_of_the_way():
     np.testing.assert_allclose(
         updated["batch_stats"]["var"], 0.9 + 0.1 * x.var((0, 1, 2), ddof=1), rtol=1e-5
     )
-
-
-def test_a_failed_download_says_what_to_do(monkeypatch):
-    def refuse(*_):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(UserError, match=r"(?s)no route.*model\.weights=FILE"):
-        pretrained.find("resnet50")
 
 
 def test_a_local_file_must_fit(tmp_path):

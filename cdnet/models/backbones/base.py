@@ -48,11 +48,21 @@ class Stage:
 
 
 @dataclasses.dataclass(frozen=True)
+class Weights:
+    """The pretrained weights in the `model.safetensors` of a Hugging Face repository."""
+
+    repository: str
+    revision: str  # A full commit hash.
+    sha256: str  # The digest of the file at that commit.
+    licence: str  # The SPDX name of the licence that the model card gives.
+
+
+@dataclasses.dataclass(frozen=True)
 class BackboneSpec:
     """Everything that defines a backbone. The defaults are those of torchvision's models."""
 
     stages: tuple[Stage, ...]
-    repository: str | None = None  # The Hugging Face repository of its pretrained weights.
+    weights: Weights | None = None
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # For pixels on a scale of 0 to 1.
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     batch_norm_epsilon: float = TORCH_EPSILON

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
 from cdnet.models.batch_norm import TORCH_EPSILON, BatchNorm, standardise
 from cdnet.models.gpu.dense_block import Tree, in_one_buffer
 from cdnet.models.layers import Conv, Maps, max_pool, windows_2x2
@@ -74,7 +74,7 @@ class DenseBlock(nn.Module):
         return y
 
 
-def densenet(repository: str, layers_per_block: tuple[int, ...]) -> BackboneSpec:
+def densenet(weights: Weights, layers_per_block: tuple[int, ...]) -> BackboneSpec:
     """Returns a DenseNet, whose stages are the stem and each dense block."""
 
     def stem(layers: Layers, x: Maps) -> Maps:
@@ -98,4 +98,4 @@ def densenet(repository: str, layers_per_block: tuple[int, ...]) -> BackboneSpec
 
     blocks = (block(*each) for each in enumerate(layers_per_block, start=1))
     first = Stage(("features.conv0", "features.norm0"), 2, stem)
-    return BackboneSpec((first, *blocks), repository)
+    return BackboneSpec((first, *blocks), weights)

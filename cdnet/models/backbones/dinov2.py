@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
 from cdnet.models.layers import EVIDENCE, Maps, watch
 from cdnet.models.numerics import Numerics
 
@@ -87,7 +87,7 @@ class Block(nn.Module):
         return (x + LayerScale(name="layer_scale2")(y)).reshape(tokens.shape)
 
 
-def dinov2(repository: str, width: int, depth: int) -> BackboneSpec:
+def dinov2(weights: Weights, width: int, depth: int) -> BackboneSpec:
     """Returns a DINOv2, whose stages are the embeddings and each transformer block.
 
     The stages pass tokens on. The last one returns a feature map in which each cell holds a
@@ -111,4 +111,4 @@ def dinov2(repository: str, width: int, depth: int) -> BackboneSpec:
     blocks = [block(index) for index in range(depth)]
     first = Stage(("embeddings",), PATCH, lambda _, x: Embeddings(width, name="embeddings")(x))
     last = Stage((*blocks[-1].modules, "layernorm"), PATCH, last_block)
-    return BackboneSpec((first, *blocks[:-1], last), repository, bfloat16_on_cpus=True)
+    return BackboneSpec((first, *blocks[:-1], last), weights, bfloat16_on_cpus=True)

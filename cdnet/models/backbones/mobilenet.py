@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
 from cdnet.models.layers import Maps
 
 # Each group of blocks has a width, a number of blocks, and the stride of its first block.
@@ -27,7 +27,7 @@ class InvertedResidual(nn.Module):
         return x + y if x.shape == y.shape else y
 
 
-def mobilenet_v2(repository: str) -> BackboneSpec:
+def mobilenet_v2(weights: Weights) -> BackboneSpec:
     """Returns MobileNetV2, whose stages are the stem and each inverted residual block."""
 
     def stem(layers: Layers, x: Maps) -> Maps:
@@ -50,4 +50,4 @@ def mobilenet_v2(repository: str) -> BackboneSpec:
     for group, (width, blocks, stride) in enumerate(GROUPS, start=1):
         for block in range(blocks):
             add_block(f"blocks.{group}.{block}", width, stride if block == 0 else 1)
-    return BackboneSpec(tuple(stages), repository)
+    return BackboneSpec(tuple(stages), weights)

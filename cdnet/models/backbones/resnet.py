@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
 from cdnet.models.layers import Maps, max_pool
 
 
@@ -23,7 +23,7 @@ class Bottleneck(nn.Module):
         return nn.relu(x + y)
 
 
-def resnet(repository: str, blocks_per_layer: tuple[int, ...]) -> BackboneSpec:
+def resnet(weights: Weights, blocks_per_layer: tuple[int, ...]) -> BackboneSpec:
     """Returns a ResNet, whose stages are the stem and each residual block."""
 
     def stem(layers: Layers, x: Maps) -> Maps:
@@ -39,4 +39,4 @@ def resnet(repository: str, blocks_per_layer: tuple[int, ...]) -> BackboneSpec:
         return Stage((name,), 4 * 2**layer, apply)
 
     blocks = (block(layer, i) for layer, count in enumerate(blocks_per_layer) for i in range(count))
-    return BackboneSpec((Stage(("conv1", "bn1"), 2, stem), *blocks), repository)
+    return BackboneSpec((Stage(("conv1", "bn1"), 2, stem), *blocks), weights)

@@ -3,13 +3,13 @@
 import flax.linen as nn
 import jax
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
 from cdnet.models.layers import Maps, halve_by_max
 
 WIDTHS = (64, 128, 256, 512, 512)
 
 
-def vgg(repository: str, convolutions_per_block: tuple[int, ...]) -> BackboneSpec:
+def vgg(weights: Weights, convolutions_per_block: tuple[int, ...]) -> BackboneSpec:
     """Returns a VGG network, with one stage for the convolutions before each pooling."""
 
     def block(index: int) -> Stage:
@@ -26,4 +26,4 @@ def vgg(repository: str, convolutions_per_block: tuple[int, ...]) -> BackboneSpe
 
         return Stage(names, 2 ** (index + 1), apply)
 
-    return BackboneSpec(tuple(map(block, range(len(WIDTHS)))), repository)
+    return BackboneSpec(tuple(map(block, range(len(WIDTHS)))), weights)
