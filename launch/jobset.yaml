@@ -36,6 +36,16 @@ metadata:
 spec:
   failurePolicy:
     maxRestarts: 10
+    # A failed job's message names the rule of podFailurePolicy, below, that its pod matched.
+    rules:
+      - name: preempted
+        action: RestartJobSetAndIgnoreMaxRestarts
+        onJobFailureReasons: [PodFailurePolicy]
+        onJobFailureMessagePatterns: ["has condition DisruptionTarget ", "exit code 143 "]
+      - name: mistake
+        action: FailJobSet
+        onJobFailureReasons: [PodFailurePolicy]
+        onJobFailureMessagePatterns: ["exit code 2 "]
   replicatedJobs:
     - name: hosts
       template:
@@ -43,6 +53,17 @@ spec:
           parallelism: $nodes
           completions: $nodes
           backoffLimit: 0
+          podFailurePolicy:
+            rules:
+              - action: FailJob
+                onPodConditions:
+                  - type: DisruptionTarget
+                    status: "True"
+              # cdnet leaves with 2 for a mistake, and with 143 once any host has had SIGTERM.
+              - action: FailJob
+                onExitCodes:
+                  operator: In
+                  values: [2, 143]
           template:
             spec:
               serviceAccountName: cdnet
@@ -55,6 +76,17 @@ spec:
                   env:
                     - name: CDNET_CACHE
                       value: $cache
+                    # A pod that cannot use its GPUs then stops, and does not train on the CPU.
+                    - name: JAX_PLATFORMS
+                      value: $platforms
                   resources:
                     limits:
                       nvidia.com/gpu: $gpus
+                  volumeMounts:
+                    - name: shared-memory
+                      mountPath: /dev/shm
+              # NCCL needs more shared memory than a container's default of 64 MB.
+              volumes:
+                - name: shared-memory
+                  emptyDir:
+                    medium: Memory

@@ -13,8 +13,15 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
+# A task that cannot use the GPUs of its job then stops, and does not train on the CPU.
+if ((${SLURM_GPUS_ON_NODE:-0} > 0)); then
+    export JAX_PLATFORMS=cuda,cpu
+fi
+
 # Without --kill-on-bad-exit=0, the first task to exit with 143 could kill those still saving.
-command=(srun --kill-on-bad-exit=0 "${PYTHON:-python3}" -m cdnet.main train --distributed "$@")
+# In Slurm 22.05 and 23.02, srun does not inherit --cpus-per-task from sbatch.
+command=(srun --kill-on-bad-exit=0 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"}
+    "${PYTHON:-python3}" -m cdnet.main train --distributed "$@")
 if [[ -n ${DRY_RUN:-} ]]; then
     printf '%q ' "${command[@]}"
     echo
