@@ -54,11 +54,9 @@ def use_compilation_cache_only_if_shared() -> None:
 
     from cdnet.runtime.shared_folders import is_shared
 
-    if jax.process_count() > 1:
-        was_enabled = jax.config.values["jax_enable_compilation_cache"]
-        jax.config.update("jax_enable_compilation_cache", False)  # The check compiles programs too.
-        shared = is_shared(paths.as_path(jax.config.values["jax_compilation_cache_dir"]))
-        jax.config.update("jax_enable_compilation_cache", was_enabled and shared)
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    if jax.process_count() > 1 and not is_shared(paths.as_path(folder)):
+        jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()
 
 

@@ -17,7 +17,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from upath import UPath
 
 from cdnet.models.network import Variables, like
-from cdnet.runtime import paths
+from cdnet.runtime import all_hosts, paths
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import barrier, check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
@@ -93,7 +93,7 @@ class Checkpoints:
     def finish(self) -> None:
         """Waits, on every host, until the last save is complete."""
         self._wait()
-        barrier("checkpoint saved")
+        all_hosts.group().wait()
 
     def close(self) -> None:
         """Lets any save end, even if the run has failed."""

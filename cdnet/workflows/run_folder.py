@@ -20,10 +20,10 @@ from cdnet.models import heads
 from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
 from cdnet.models.numerics import NORM_GROUP, Numerics
-from cdnet.runtime import outputs, paths
+from cdnet.runtime import all_hosts, outputs, paths
 from cdnet.runtime.bucket_lock import BucketLock, Taken
 from cdnet.runtime.console import log, some
-from cdnet.runtime.devices import barrier, check_hosts_agree, is_lead
+from cdnet.runtime.devices import check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.shared_folders import is_shared
 from cdnet.training.checkpoint_files import saved_steps
@@ -80,7 +80,7 @@ def locked(folder: UPath) -> Iterator[Callable[[], None]]:
             raise UserError(
                 f"Another run is writing {folder}. Let it end, or choose another --workdir."
             ) from None
-        barrier("folder locked")  # Until now, an earlier run may have been writing.
+        all_hosts.group().wait()  # Until now, an earlier run may have been writing.
         yield bucket_lock.check if bucket_lock else lambda: None
 
 

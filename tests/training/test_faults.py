@@ -99,8 +99,9 @@ def test_kills_during_saves_and_passing_errors_with_everything_in_a_bucket(
     assert bucket.names("cache/compiled/jit")
 
 
-def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, bucket):
-    folder, settings = f"{bucket.url}/run", ENDLESS | {"train.checkpoint_every": 50}
+def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, bucket, monkeypatch):
+    monkeypatch.setenv("CDNET_CACHE", f"{bucket.url}/cache")
+    folder, settings = f"{bucket.url}/run", ENDLESS | {"train.checkpoint_every": 10}
     hosts = runs.start(folder, settings, hosts=2, setup={0: QUIET})
     wait_for(lambda: committed(bucket), hosts[0])
     end_all(runs.start(folder, settings), 2, "Another run is writing")
