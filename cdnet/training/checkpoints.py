@@ -81,8 +81,8 @@ class Checkpoints:
             raise Diverged("weights", snapshot.step)
         if is_lead():
             self._wait()
-            history = [dict(row) for row in snapshot.history]
-            self._saving = self._writer.submit(self._write, snapshot.step, arrays, history)
+            items = _items(arrays, snapshot.history)
+            self._saving = self._writer.submit(self._write, snapshot.step, items)
         self.newest = snapshot.step
 
     def check(self) -> None:
@@ -124,17 +124,9 @@ class Checkpoints:
         if saving:
             saving.result()
 
-    def _write(self, step: int, arrays: dict[str, Any], history: list[Row]) -> None:
-        import orbax.checkpoint as ocp  # Slow to import, and a new run's first step needs none.
+    def _write(self, step: int, items: Any) -> None:
+        import orbax.checkpoint as ocp
 
-        record = {
-            "format_version": FORMAT_VERSION,
-            "checksum": checksum(arrays),
-            "history": history,
-        }
-        items = ocp.args.Composite(
-            arrays=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record)
-        )
         alone = ocp.options.MultiprocessingOptions(active_processes={0})
         handler = ocp.CompositeCheckpointHandler(
             composite_options=ocp.CompositeOptions(multiprocessing_options=alone)
@@ -198,6 +190,18 @@ class Checkpoints:
         if paths.is_local(self.folder):
             return "Make room on that disk"
         return f"Check the bucket, and that {tempfile.gettempdir()} has room for a copy"
+
+
+def _items(arrays: dict[str, Any], history: list[Row]) -> Any:
+    """Returns what Orbax is to save. It shares nothing that later steps change."""
+    from orbax.checkpoint import args  # Slow to import, and a new run's first step needs none.
+
+    record = {
+        "format_version": FORMAT_VERSION,
+        "checksum": checksum(arrays),
+        "history": [dict(row) for row in history],
+    }
+    return args.Composite(arrays=args.PyTreeSave(arrays), record=args.JsonSave(record))
 
 
 def _migrate_format_1(arrays: dict[str, Any], template: State) -> None:
