@@ -11,11 +11,13 @@ from cdnet.runtime import job, process
 
 
 def train(flags: Namespace) -> None:
-    from cdnet.runtime.devices import is_lead  # It imports JAX, which `audit` does without.
+    from cdnet.runtime import accelerator  # These import JAX, which `audit` does without.
+    from cdnet.runtime.devices import is_lead
 
     address = (flags.coordinator, flags.processes, flags.process_id)
     if flags.distributed or any(part is not None for part in address):
         job.join(*address)
+    accelerator.require()
     run = cdnet.train(flags.config, workdir=flags.workdir, settings=flags.overrides)
     if is_lead():
         print(run)

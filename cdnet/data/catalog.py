@@ -5,10 +5,11 @@ import dataclasses
 from cdnet.data import download, synthetic, upload
 from cdnet.runtime import paths
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.hub import HubFile
 
 SYNTHETIC = "synthetic"
 _PLANTDOC = "https://github.com/pratikkayal/PlantDoc-Dataset"
-_PLANTVILLAGE = "https://huggingface.co/datasets/mohanty/PlantVillage/resolve/main"
+_PLANTVILLAGE = ("mohanty/PlantVillage", "9e97599868962bd0079b8db4b7f1efa9185fa1e7")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,9 +37,9 @@ CATALOG = {
         "PlantVillage",
         54_000,
         download.Source(
-            f"{_PLANTVILLAGE}/data.zip",
+            HubFile(*_PLANTVILLAGE, "data.zip", "dataset"),
             members=r"(?:.*/)?(color/.+)",
-            json_files=(f"{_PLANTVILLAGE}/leaf_grouping/leaf-map.json",),
+            json_files=(HubFile(*_PLANTVILLAGE, "leaf_grouping/leaf-map.json", "dataset"),),
         ),
     ),
     "pdr2018": CatalogEntry(

@@ -13,7 +13,7 @@ import threading
 import time
 from typing import Any, NoReturn
 
-from cdnet.runtime.errors import UserError
+from cdnet.runtime.errors import HostLost, UserError
 
 HEARTBEAT_SECONDS = 60
 POLL_SECONDS = 1
@@ -40,7 +40,9 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             coordinator_bind_address=coordinator if on_loopback else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
-    except (ValueError, IndexError, RuntimeError) as error:
+    except RuntimeError as error:  # Host 0 may still be waiting for a machine.
+        raise HostLost(f"The other hosts could not be joined: {error}") from error
+    except (ValueError, IndexError) as error:
         raise UserError(
             f"The other hosts could not be joined: {error}\nUse --distributed under srun, on TPU "
             "VMs or in a JobSet; elsewhere give --coordinator, --processes and --process-id."

@@ -2,6 +2,7 @@ import dataclasses
 import http.server
 import io
 import json
+import re
 import threading
 import zipfile
 
@@ -121,3 +122,10 @@ def test_a_failed_download_leaves_nothing_and_can_be_repeated(serve, tmp_path, a
     serve("plantdoc", GOOD)
     catalog.locate("plantdoc", "")
     assert (tmp_path / "datasets/plantdoc/train/rust/1.jpg").exists()
+
+
+def test_every_download_names_a_commit():
+    sources = [entry.source for entry in catalog.CATALOG.values()]
+    for source in (each for each in sources if isinstance(each, download.Source)):
+        for origin in (source.archive, *source.json_files):
+            assert re.search(r"\b[0-9a-f]{40}\b", str(origin))
