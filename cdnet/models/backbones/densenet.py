@@ -52,6 +52,8 @@ class DenseBlock(nn.Module):
             for name in names:
                 new = self._shared(self._layer(name=name)(y))
                 y = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), y, new)
+                if self.train:  # Otherwise XLA repeats the later layers' gradients in each layer.
+                    y = jax.lax.optimization_barrier(y)
             return y
         params: list[Tree] = [self.get_variable("params", name) for name in names]
         running: list[Tree] = [self.get_variable("batch_stats", name) for name in names]
