@@ -1,6 +1,6 @@
 """Compile training steps for H100s, with no GPU, and count their work. Nothing is timed.
 
-    python benchmarks/gpu_program.py [CONFIG ...] [--gpus 8] [--batch 32]
+    python benchmarks/gpu_program.py [CONFIG ...] [--gpus 8] [--batch 32] [--hopper]
 
 It needs `jax[cuda13]` beside cdnet. With no config named, it compiles every shipped one.
 """
@@ -49,13 +49,13 @@ class Instruction(NamedTuple):
     text: str
 
 
-def compile_step(name, gpus, batch):
+def compile_step(name, gpus, batch, hopper):
     """Returns a config's training step, compiled for this many GPUs of `batch` photos each."""
     jax.devices()  # This loads the CUDA plug-in.
     devices = topologies.get_topology_desc("", "cuda", target_config=H100, topology=f"1x1x{gpus}")
     mesh = Mesh(devices.devices, ("batch",))
     settings = config.load(name, {"train.batch_size": gpus * batch})
-    numerics = dataclasses.replace(Numerics.create("bfloat16", NORM_GROUP, "gpu"), hopper=True)
+    numerics = dataclasses.replace(Numerics.create("bfloat16", NORM_GROUP, "gpu"), hopper=hopper)
     network, step = ours.build(settings, numerics)
     frozen, trainable = network.split(network.shapes())
     inputs = ours.random_batch(settings, step.objective.task)
@@ -132,12 +132,13 @@ def main():
     parser.add_argument("configs", nargs="*", default=list(config.shipped()))
     parser.add_argument("--gpus", type=int, default=8)
     parser.add_argument("--batch", type=int, default=32, help="photos on each GPU")
+    parser.add_argument("--hopper", action="store_true", help="with the fused kernels")
     arguments = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     print(f"Counts for a step on each of {arguments.gpus} H100s, with jax {jax.__version__}")
     print(f"{'Config':26} Kernels  Collectives  GB moved  At most  GB of scratch")
     for name in arguments.configs:
-        compiled = compile_step(name, arguments.gpus, arguments.batch)
+        compiled = compile_step(name, arguments.gpus, arguments.batch, arguments.hopper)
         computations = parse(compiled.as_text())
         entry = computations["ENTRY"]
         kernels = [

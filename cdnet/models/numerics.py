@@ -1,6 +1,7 @@
 """The policy for how a network computes: its precision, fast forms and batch-norm groups."""
 
 import dataclasses
+import os
 from typing import Any
 
 import jax
@@ -11,6 +12,11 @@ from jaxtyping import Array
 from cdnet.models.cpu import fast_forms
 
 NORM_GROUP = 32  # The batch size of the MFA paper.
+
+
+def has_hopper() -> bool:
+    """Returns whether this host's devices are Hopper GPUs, such as the H100."""
+    return getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Numerics:
     forms: str = ""  # With "cpu" or "gpu", layers take the forms that are fastest there.
     bfloat16_matmul: bool = False  # Whether a CPU rounds the factors of products to bfloat16.
     norm_group: int = 0  # The fewest photos that share batch statistics. 0 is the whole batch.
-    hopper: bool = False  # Whether to use the kernels for Hopper GPUs, such as the H100.
+    hopper: bool = False  # Whether DenseNet trains with the kernels in `gpu/hopper`.
 
     @classmethod
     def create(cls, precision: str, norm_group: int = 0, platform: str = "") -> "Numerics":
@@ -32,8 +38,8 @@ class Numerics:
         platform = platform or jax.default_backend()
         if platform == "cpu":  # Its products give float32. Rounding them would be another pass.
             return cls(jnp.float32, "cpu", precision == "bfloat16", norm_group)
-        capability = getattr(jax.local_devices()[0], "compute_capability", "")
-        hopper = capability == "9.0" and precision == "bfloat16"
+        is_wanted = os.environ.get("CDNET_HOPPER_KERNELS") == "1" and precision == "bfloat16"
+        hopper = is_wanted and has_hopper()
         forms = "gpu" if platform == "gpu" else ""
         return cls(jnp.dtype(precision), forms, False, norm_group, hopper)
 

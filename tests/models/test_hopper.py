@@ -12,9 +12,9 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from cdnet.models.backbones.densenet import DenseBlock
 from cdnet.models.cpu.fast_forms import xla_convolution
 from cdnet.models.gpu.hopper import dense_block
-from cdnet.models.numerics import Numerics
+from cdnet.models.numerics import Numerics, has_hopper
 
-ON_HOPPER = Numerics.create("bfloat16").hopper
+ON_HOPPER = has_hopper()
 NEEDS_HOPPER = pytest.mark.skipif(not ON_HOPPER, reason="the interpreter would take too long")
 
 
