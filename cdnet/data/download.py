@@ -27,7 +27,7 @@ BY_HAND = "Try again, or fetch and unpack it yourself and pass --config.data.pat
 
 
 def fill_once(folder: UPath, fill: Callable[[UPath], None]) -> UPath:
-    """Returns the folder, after calling `fill` on it unless an earlier call completed."""
+    """Returns a local folder, after calling `fill` on it unless an earlier call completed."""
     done = folder / ".complete"
     if not paths.exists(done):
         with paths.write_lock(folder):
@@ -56,10 +56,10 @@ class Source:
     json_files: tuple[str | HubFile, ...] = ()
 
     def fetch(self, folder: UPath) -> None:
-        """Downloads the files and unpacks the archive into this folder."""
+        """Downloads the files and unpacks the archive into this local folder."""
         folder.mkdir(parents=True, exist_ok=True)
         # The download goes beside its destination, as the temporary folder may be too small.
-        with tempfile.TemporaryDirectory(dir=folder.path if paths.is_local(folder) else None) as at:
+        with tempfile.TemporaryDirectory(dir=folder.path) as at:
             try:
                 for origin in self.json_files:
                     file = _retrieve(origin, at)

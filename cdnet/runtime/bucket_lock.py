@@ -18,7 +18,7 @@ from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
 
 RENEWAL_SECONDS = 5.0
-EXPIRY_SECONDS = 45.0  # This outlasts gcsfs's retries of one request, which take up to 36 seconds.
+EXPIRY_SECONDS = 45.0  # This outlasts the pauses between gcsfs's retries, up to 36 seconds in all.
 RELEASE_SECONDS = 10
 ABSENT = 0  # The generation of an object that does not exist.
 

@@ -5,6 +5,9 @@ import shlex
 import sys
 from collections.abc import Mapping
 
+# The exit code when nobody made a mistake, so that a restart may well succeed. XPK restarts on it.
+RESTART = 42
+
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
@@ -13,9 +16,9 @@ class UserError(Exception):
 
 
 class HostLost(UserError):
-    """Another host of the job has gone. Nobody made a mistake, so a restart may well succeed."""
+    """Another host of the job has gone."""
 
-    exit_code = 42  # XPK restarts a job that ends with this code.
+    exit_code = RESTART
 
 
 class MissingExtra(UserError):

@@ -26,6 +26,10 @@ def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
         result = path if isinstance(path, UPath) else UPath(os.path.expanduser(path))
         if result.protocol in BUCKET_PROTOCOLS:
             import gcsfs  # noqa: F401
+
+            from cdnet.runtime import bucket_timeouts
+
+            bucket_timeouts.set_defaults()
         return result.resolve() if is_local(result) else result.with_segments(result)
     except ImportError as error:
         raise MissingExtra("gcs", error) from error

@@ -2,19 +2,29 @@
 
 import errno
 import io
+import sys
 import time
 from collections.abc import Callable
 from typing import IO, Any
 
-from fsspec import AbstractFileSystem
+from fsspec import AbstractFileSystem, FSTimeoutError
 
-from cdnet.runtime.errors import UserError
+from cdnet.runtime.errors import RESTART, UserError
 
 PAUSES = (0.1, 0.5, 1, 2, 4)  # The seconds to wait before each retry.
 BUFFER_BYTES = 2**18
 
 
-class ReadFailed(UserError):
+class StorageFailed(UserError):
+    """A disk or a bucket failed. After an outage, the exit code asks for a restart."""
+
+    def __init__(self, message: str, cause: Exception | None = None):
+        super().__init__(message)
+        if cause and _is_outage(cause):
+            self.exit_code = RESTART
+
+
+class ReadFailed(StorageFailed):
     """A read still failed after every retry. The file itself may be intact."""
 
 
@@ -29,7 +39,29 @@ def is_bucket_error(error: Exception) -> bool:
 
     gcsfs passes on the errors of the libraries under it. Few of them, or of its own, are OSErrors.
     """
-    return type(error).__module__.partition(".")[0] in ("gcsfs", "aiohttp", "google", "requests")
+    libraries = ("gcsfs", "aiohttp", "google", "requests")
+    return (
+        isinstance(error, FSTimeoutError) or type(error).__module__.partition(".")[0] in libraries
+    )
+
+
+def _is_outage(error: Exception) -> bool:
+    """Returns whether a bucket was down, busy or out of reach, and did not refuse the request."""
+    if "gcsfs" not in sys.modules:  # No bucket is in use.
+        return False
+    from gcsfs.retry import HttpError, is_retriable
+    from google.auth.exceptions import TransportError  # The server of tokens is out of reach.
+
+    if isinstance(error, HttpError) and error.code == 401:  # gcsfs retries it with a new token.
+        return False
+    return isinstance(error, FSTimeoutError | TransportError) or is_retriable(error)
+
+
+def describe(error: Exception) -> str:
+    """Returns an error's message. For a timeout or a 502, gcsfs gives none."""
+    if isinstance(error, FSTimeoutError):
+        return "the bucket did not answer"
+    return str(error) or repr(error)
 
 
 def is_storage_error(error: Exception) -> bool:
@@ -49,8 +81,9 @@ def retry[T](read: Callable[[], T], path: object) -> T:
             if is_bucket_error(error) or (pause := next(pauses, None)) is None:
                 tries = "" if is_bucket_error(error) else f" in {len(PAUSES) + 1} tries"
                 raise ReadFailed(
-                    f"{path} could not be read{tries}: {error}. Check the disk or the "
-                    "connection, and run the same command again."
+                    f"{path} could not be read{tries}: {describe(error)}. Check the disk or the "
+                    "connection, and run the same command again.",
+                    error,
                 ) from error
             time.sleep(pause)
 

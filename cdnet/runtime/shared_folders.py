@@ -5,7 +5,7 @@ import uuid
 
 from upath import UPath
 
-from cdnet.runtime import all_hosts, paths
+from cdnet.runtime import all_hosts, paths, retries
 
 
 def is_shared(folder: UPath) -> bool:
@@ -14,8 +14,11 @@ def is_shared(folder: UPath) -> bool:
         return True
     prefix = f".probe-{hosts.from_lead(lambda: uuid.uuid4().hex)}"
     probe = folder / f"{prefix}-{hosts.index}"
-    with contextlib.suppress(OSError):  # Its file will be missed.
+    try:
         paths.write_atomically(probe, b"")
+    except OSError as error:  # If this host may not write there, its file will be missed.
+        if retries.is_bucket_error(error):
+            raise
     hosts.wait()
     # An NFS client may remember that a name was missing, but checks a folder that it lists.
     folder.fs.invalidate_cache(folder.path)

@@ -21,7 +21,13 @@ from cdnet.runtime import all_hosts, paths
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import barrier, check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
-from cdnet.runtime.retries import ReadFailed, is_permanent, is_storage_error
+from cdnet.runtime.retries import (
+    ReadFailed,
+    StorageFailed,
+    describe,
+    is_permanent,
+    is_storage_error,
+)
 from cdnet.training import checkpoint_files
 from cdnet.training.history import Row
 from cdnet.training.step import State
@@ -142,9 +148,10 @@ class Checkpoints:
             # TensorStore reports a full disk as a ValueError.
             if not (is_storage_error(error) or isinstance(error, ValueError)):
                 raise
-            raise UserError(
+            raise StorageFailed(
                 f"A checkpoint could not be written in {self.folder}: {_cause(error)}\n"
-                f"Earlier ones are intact. {self._advice}, and run the same command again."
+                f"Earlier ones are intact. {self._advice}, and run the same command again.",
+                error,
             ) from error
 
     def _read_if_intact(self, step: int, template: State) -> Snapshot | None:
@@ -165,7 +172,8 @@ class Checkpoints:
                 raise
             raise ReadFailed(
                 f"The checkpoint of step {step} could not be read: {_cause(error)}. Check the disk "
-                "or the connection, and run the same command again."
+                "or the connection, and run the same command again.",
+                error,
             ) from error
 
     def _read(self, local: Path, step: int, template: State) -> Snapshot:
@@ -235,4 +243,4 @@ def _cause(error: Exception) -> str:
     """Returns an error's first line or, from TensorStore, the operating system's part of it."""
     if match := re.search(r"\[OS error \d+: ([^\]]+)\]|os_error_code='(\d+)'", str(error)):
         return match[1] or os.strerror(int(match[2]))
-    return str(error).partition("\n")[0][:200] or repr(error)
+    return describe(error).partition("\n")[0][:200]

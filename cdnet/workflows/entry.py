@@ -26,9 +26,10 @@ def entry_point() -> Iterator[None]:
         raise
     except Exception as error:
         if retries.is_bucket_error(error):
-            raise UserError(
-                f"A request failed: {str(error) or repr(error)}\nCheck the connection and, for a "
-                "bucket, the credentials, and run the same command again."
+            raise retries.StorageFailed(
+                f"A request failed: {retries.describe(error)}\nCheck the connection and, for a "
+                "bucket, the credentials, and run the same command again.",
+                error,
             ) from error
         if isinstance(error, OSError):
             raise UserError(

@@ -118,7 +118,7 @@ def _train_each(runs: Sequence[Trial], siblings: Sequence[UPath]) -> dict[str, s
             train.train_in(run.folder, run.config, siblings)
         except Exception as error:
             is_explained = isinstance(error, UserError) or retries.is_storage_error(error)
-            failures[str(run)] = str(error) if is_explained else repr(error)
+            failures[str(run)] = retries.describe(error) if is_explained else repr(error)
             log.error("It failed: %s", failures[str(run)])
         tried_all = 1 < len(rows) == len({each.row for each in runs[:number]})
         if tried_all and len(failures) == number and len(set(failures.values())) == 1:

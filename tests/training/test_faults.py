@@ -18,6 +18,11 @@ SHORT_LOCK = """
 from cdnet.runtime import bucket_lock
 bucket_lock.RENEWAL_SECONDS, bucket_lock.EXPIRY_SECONDS = 0.5, 3
 """
+# tests/test_buckets.py adds up the real pauses.
+SHORT_PAUSES = """
+import asyncio, types, gcsfs.retry
+gcsfs.retry.asyncio = types.SimpleNamespace(sleep=lambda seconds: asyncio.sleep(seconds / 20))
+"""
 IN_SCORING = """
 import os
 from cdnet.tasks.classification import Classification
@@ -56,7 +61,7 @@ def test_kills_during_saves_and_passing_errors_with_everything_in_a_bucket(
 ):
     monkeypatch.setenv("CDNET_CACHE", f"{bucket.url}/cache")
     job = {"folder": f"{bucket.url}/run", "settings": {"data.path": bucket.upload(leaves, "data")}}
-    job |= {"hosts": 2, "setup": {0: SHORT_LOCK}}
+    job |= {"hosts": 2, "setup": {0: SHORT_LOCK + SHORT_PAUSES, 1: SHORT_PAUSES}}
 
     def kill_during_save(step):
         """Lets all but the largest part of the checkpoint arrive."""
@@ -102,14 +107,14 @@ def test_kills_during_saves_and_passing_errors_with_everything_in_a_bucket(
 def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, bucket, monkeypatch):
     monkeypatch.setenv("CDNET_CACHE", f"{bucket.url}/cache")
     folder, settings = f"{bucket.url}/run", ENDLESS | {"train.checkpoint_every": 10}
-    hosts = runs.start(folder, settings, hosts=2, setup={0: QUIET})
+    hosts = runs.start(folder, settings, hosts=2, setup={0: QUIET + SHORT_PAUSES, 1: SHORT_PAUSES})
     wait_for(lambda: committed(bucket), hosts[0])
     end_all(runs.start(folder, settings), 2, "Another run is writing")
     newest = committed(bucket)[-1]
     wait_for(lambda: committed(bucket)[-1] > newest, hosts[0])
 
     bucket.intercept, newest = lambda request: 503, committed(bucket)[-1]
-    end_all(hosts, 2, "Service Unavailable, 503")
+    end_all(hosts, 42, "Service Unavailable, 503")
     assert newest in committed(bucket)
 
 

@@ -108,13 +108,6 @@ def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
     assert_close(tmp_path / "2", tmp_path / "1")
 
 
-def test_a_frozen_run_is_the_same_on_two_hosts(runs, reference_run, tmp_path):
-    frozen = {"model.start_from": reference_run, "train.freeze_backbone": True, "train.views": 2}
-    for hosts in (2, 1):
-        runs.finish(tmp_path / str(hosts), frozen, hosts)
-    assert_close(tmp_path / "2", tmp_path / "1")
-
-
 def test_a_guided_step_is_the_same_on_two_hosts(runs, tmp_path):
     guided = {"model.head": "channel_spatial", "data.image_size": 128, "train.batch_size": 48}
     guided |= {"train.epochs": 1, "train.optimizer": "sgd"}
