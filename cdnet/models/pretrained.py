@@ -1,6 +1,5 @@
 """Find pretrained weights, and read them from safetensors files with PyTorch's names."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from flax import traverse_util
 
 from cdnet.models.backbones import BACKBONES
 from cdnet.models.network import Variables
+from cdnet.runtime import paths
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.hub import HubFile
@@ -49,7 +49,7 @@ def find(backbone: str, local_file: str = "") -> Path:
 
 def _sha256(file: Path) -> str:
     with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+        return paths.sha256(content)
 
 
 def read(file: Path, shapes: Variables) -> dict[tuple[str, ...], np.ndarray]:

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from cdnet.runtime import paths
 from tests.helpers import assert_same_run, read_metrics
 from tests.processes import ENDLESS, assert_close, end, steps, wait_for
 
@@ -104,20 +105,6 @@ def test_kills_during_saves_and_passing_errors_with_everything_in_a_bucket(
     assert bucket.names("cache/compiled/jit")
 
 
-def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, bucket, monkeypatch):
-    monkeypatch.setenv("CDNET_CACHE", f"{bucket.url}/cache")
-    folder, settings = f"{bucket.url}/run", ENDLESS | {"train.checkpoint_every": 10}
-    hosts = runs.start(folder, settings, hosts=2, setup={0: QUIET + SHORT_PAUSES, 1: SHORT_PAUSES})
-    wait_for(lambda: committed(bucket), hosts[0])
-    end_all(runs.start(folder, settings), 2, "Another run is writing")
-    newest = committed(bucket)[-1]
-    wait_for(lambda: committed(bucket)[-1] > newest, hosts[0])
-
-    bucket.intercept, newest = lambda request: 503, committed(bucket)[-1]
-    end_all(hosts, 42, "Service Unavailable, 503")
-    assert newest in committed(bucket)
-
-
 def test_a_full_disk_ends_both_hosts_only_if_it_is_the_leads(runs, reference_run, tmp_path):
     runs.finish(tmp_path, {"train.epochs": 1})
     end_all(runs.start(tmp_path, hosts=2, setup={0: FULL_DISK}), 2, "File too large")
@@ -146,3 +133,18 @@ def test_an_unforeseen_error_on_one_host_reaches_the_other(runs, tmp_path):
     assert "ZeroDivisionError" in end(other, 1)
     output = end(lead, 1, LIMIT_SECONDS)
     assert "Host 1 failed" in output and "ZeroDivisionError" in output
+
+
+def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, bucket, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(paths.cache_folder() / "compiled"))
+    monkeypatch.setenv("CDNET_CACHE", f"{bucket.url}/cache")
+    folder, settings = f"{bucket.url}/run", ENDLESS | {"train.checkpoint_every": 10}
+    hosts = runs.start(folder, settings, hosts=2, setup={0: QUIET + SHORT_PAUSES, 1: SHORT_PAUSES})
+    wait_for(lambda: committed(bucket), hosts[0])
+    end_all(runs.start(folder, settings), 2, "Another run is writing")
+    newest = committed(bucket)[-1]
+    wait_for(lambda: committed(bucket)[-1] > newest, hosts[0])
+
+    bucket.intercept, newest = lambda request: 503, committed(bucket)[-1]
+    end_all(hosts, 42, "Service Unavailable, 503")
+    assert newest in committed(bucket)

@@ -97,9 +97,8 @@ def test_two_hosts_of_two_devices_match_one_process(runs, reference_run, tmp_pat
 def test_hosts_that_see_different_data_both_stop(runs, leaves, tmp_path):
     next(shutil.copytree(leaves, tmp_path / "data").glob("*/*")).unlink()
     hosts = runs.start(tmp_path / "run", hosts=2, on_last=[f"--config.data.path={tmp_path}/data"])
-    assert "The hosts differ on the data" in end(hosts[0], 2)
-    hosts[1].communicate(timeout=HEARTBEAT_SECONDS + 30)
-    assert hosts[1].returncode != 0
+    for host in hosts:
+        assert "The hosts differ on the data" in end(host, 2)
 
 
 def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
