@@ -37,13 +37,12 @@ class Pod:
     def start(self, script, *words, **variables):
         variables |= {"PATH": f"{self.bin}:{os.environ['PATH']}", "WORKERS": str(self.workers)}
         return subprocess.Popen(
-            [LAUNCH / script, "pod", "zone", *words],
+            # A test run in the background ignores SIGINT, and would pass that on.
+            ["env", "--default-signal=INT", LAUNCH / script, "pod", "zone", *words],
             env=variables,
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            # A test run in the background ignores SIGINT, and would pass that on.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def train(self, **variables):
