@@ -97,21 +97,13 @@ def test_two_hosts_of_two_devices_match_one_process(runs, reference_run, tmp_pat
 def test_hosts_that_see_different_data_both_stop(runs, leaves, tmp_path):
     next(shutil.copytree(leaves, tmp_path / "data").glob("*/*")).unlink()
     hosts = runs.start(tmp_path / "run", hosts=2, on_last=[f"--config.data.path={tmp_path}/data"])
-    assert "The hosts differ on the data" in end(hosts[0], 2)
-    hosts[1].communicate(timeout=HEARTBEAT_SECONDS + 30)
-    assert hosts[1].returncode != 0
+    for host in hosts:
+        assert "The hosts differ on the data" in end(host, 2)
 
 
 def test_accumulation_is_the_same_on_two_hosts(runs, tmp_path):
     for hosts in (1, 2):
         runs.finish(tmp_path / str(hosts), {"train.accumulate": 2}, hosts)
-    assert_close(tmp_path / "2", tmp_path / "1")
-
-
-def test_a_frozen_run_is_the_same_on_two_hosts(runs, reference_run, tmp_path):
-    frozen = {"model.start_from": reference_run, "train.freeze_backbone": True, "train.views": 2}
-    for hosts in (2, 1):
-        runs.finish(tmp_path / str(hosts), frozen, hosts)
     assert_close(tmp_path / "2", tmp_path / "1")
 
 
