@@ -1,6 +1,6 @@
 """Time each command as a whole process, on small and on large inputs of synthetic photos.
 
-Models have random weights and train for one epoch, which does not change how fast they run.
+Models train for only one epoch. The pretrained weights are downloaded if they are not cached.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from cdnet.data import synthetic
 
 CDNET = (sys.executable, "-c", "import sys, cdnet.main; sys.exit(cdnet.main.main())")
 API = "import sys, cdnet; cdnet.load(sys.argv[1]).predict(sys.argv[2])"
-BRIEF = ("--config.train.epochs=1", "--config.model.pretrained=False", "--config.data.name=")
+BRIEF = ("--config.train.epochs=1", "--config.data.name=")
 
 
 def show(title, seconds, usage=None):
