@@ -20,7 +20,10 @@ from PIL import Image
 from cdnet.data import synthetic
 
 CDNET = (sys.executable, "-c", "import sys, cdnet.main; sys.exit(cdnet.main.main())")
-API = "import sys, cdnet; cdnet.load(sys.argv[1]).predict(sys.argv[2])"
+API = (
+    "import cdnet, pathlib, sys;"
+    "cdnet.load(sys.argv[1]).predict(list(pathlib.Path(sys.argv[2]).rglob('*.jpg')))"
+)
 BRIEF = ("--config.train.epochs=1", "--config.data.name=")
 
 
