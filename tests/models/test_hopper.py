@@ -48,7 +48,8 @@ def test_the_fused_block_follows_the_equations(shape, layers, groups):
     rng = np.random.default_rng(0)
     block = DenseBlock(layers, Numerics(jnp.bfloat16, "gpu", False, shape[0] // groups, True), True)
     x = (rng.normal(size=shape) + 0.5).astype(jnp.bfloat16)
-    by_y = rng.normal(size=(*shape[:-1], shape[-1] + 32 * layers)).astype(jnp.bfloat16)
+    # With a mean of zero, little of the gradient would pass through the statistics.
+    by_y = rng.normal(1, 1, (*shape[:-1], shape[-1] + 32 * layers)).astype(jnp.bfloat16)
     shapes = jax.eval_shape(block.init, jax.random.key(0), x)
     params = jax.tree.map(
         lambda leaf: np.float32(
@@ -75,7 +76,7 @@ def test_the_fused_block_follows_the_equations(shape, layers, groups):
     errors = jax.tree.map(
         lambda a, b: np.linalg.norm(np.float32(a) - b) / np.linalg.norm(b), found, wanted
     )
-    print([max(jax.tree.leaves(each)) for each in errors])
+    print([max(jax.tree.leaves(each)) for each in errors], errors[1][1])
     assert all(error < 0.01 for error in jax.tree.leaves(errors[0]))
     # Rounding flips a few ReLUs, which moves a gradient far more than it moves a value.
     assert all(error < 0.15 for error in jax.tree.leaves(errors[1]))
