@@ -76,11 +76,12 @@ def test_the_fused_block_follows_the_equations(shape, layers, groups):
     errors = jax.tree.map(
         lambda a, b: np.linalg.norm(np.float32(a) - b) / np.linalg.norm(b), found, wanted
     )
-    print([max(jax.tree.leaves(each)) for each in errors], errors[1][1])
     assert all(error < 0.01 for error in jax.tree.leaves(errors[0]))
     # Rounding flips a few ReLUs, which moves a gradient far more than it moves a value.
     assert all(error < 0.15 for error in jax.tree.leaves(errors[1]))
-    assert errors[1][1] < 0.05
+    # Batch norm hides a shift of its input, so no layer adds to a channel's mean gradient.
+    added = (np.float32(found[1][1]) - by_y[..., : shape[-1]]).reshape(groups, -1, shape[-1])
+    assert np.linalg.norm(added.sum(1)) < 0.2 * np.linalg.norm(added)
 
 
 def test_the_kernels_lower_for_a_gpu():
