@@ -81,6 +81,7 @@ class Loop:
         return max(validated, key=lambda row: (row[metric], -row["val_loss"]))
 
     def _save_all(self, snapshot: Snapshot) -> None:
+        snapshot.state = snapshot.state.unpacked()
         self.checkpoints.save(snapshot)
         self.files.write(snapshot.history, now=True)
         self.checkpoints.finish()
@@ -96,7 +97,6 @@ class Loop:
             sample = next(batches)
             if self.devices.packs_state:
                 snapshot.state = snapshot.state.packed()
-                stack.callback(lambda: setattr(snapshot, "state", snapshot.state.unpacked()))
             compiled = self.step.compile(snapshot.state, sample, self.devices)
             progress = stack.enter_context(Progress("Training", plan.steps, "steps", first))
             profiler = stack.enter_context(contextlib.ExitStack())
