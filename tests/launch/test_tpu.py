@@ -38,7 +38,7 @@ class Pod:
         variables |= {"PATH": f"{self.bin}:{os.environ['PATH']}", "WORKERS": str(self.workers)}
         return subprocess.Popen(
             # A test run in the background ignores SIGINT, and would pass that on.
-            ["env", "--default-signal=INT", LAUNCH / script, "pod", "zone", *words],
+            ["env", "--default-signal=INT,HUP", LAUNCH / script, "pod", "zone", *words],
             env=variables,
             stdout=subprocess.PIPE,
             text=True,
