@@ -37,7 +37,7 @@ class Pod:
     def start(self, script, *words, **variables):
         variables |= {"PATH": f"{self.bin}:{os.environ['PATH']}", "WORKERS": str(self.workers)}
         return subprocess.Popen(
-            # A test run in the background ignores SIGINT, and would pass that on.
+            # A test run in the background ignores these signals, and would pass that on.
             ["env", "--default-signal=INT,HUP", LAUNCH / script, "pod", "zone", *words],
             env=variables,
             stdout=subprocess.PIPE,
