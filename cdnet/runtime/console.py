@@ -94,7 +94,8 @@ def silence_libraries() -> None:
     # A failed save reaches cdnet as one error, but Orbax also logs it from each of its threads, and
     # TensorStore prints a traceback for each write that was still under way.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
+    for library in ("gcsfs", "fsspec"):  # They log each error that they raise.
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     tqdm.set_lock(threading.RLock())  # Python would report tqdm's own as leaked when a job fails.
     sys.unraisablehook = lambda lost: (
         None if str(lost.exc_value) == "Event loop is closed" else sys.__unraisablehook__(lost)

@@ -145,6 +145,7 @@ def test_a_second_trainer_is_refused_and_a_lasting_outage_ends_the_first(runs, b
     newest = committed(bucket)[-1]
     wait_for(lambda: committed(bucket)[-1] > newest, hosts[0])
 
-    bucket.intercept, newest = lambda request: 503, committed(bucket)[-1]
+    bucket.intercept = lambda request: 503
+    newest = committed(bucket)[-1]
     end_all(hosts, 42, "Service Unavailable, 503")
     assert newest in committed(bucket)
