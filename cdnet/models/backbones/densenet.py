@@ -15,6 +15,7 @@ from cdnet.models.moments import Standardised, moving_average
 from cdnet.models.numerics import Numerics
 
 GROWTH = 32  # The number of channels that each layer adds.
+BOTTLENECK = 4 * GROWTH  # The number of channels between a layer's two convolutions.
 
 
 class DenseLayer(nn.Module):
@@ -28,7 +29,7 @@ class DenseLayer(nn.Module):
     def __call__(self, x: Any, skip_first_norm: bool = False) -> Maps:
         norm = functools.partial(BatchNorm, self.numerics, self.train, nn.relu, self.epsilon)
         x = x if skip_first_norm else norm(name="norm1")(x)
-        x = Conv(4 * GROWTH, 1, self.numerics, name="conv1")(x)
+        x = Conv(BOTTLENECK, 1, self.numerics, name="conv1")(x)
         return Conv(GROWTH, 3, self.numerics, name="conv2")(norm(name="norm2")(x))
 
 
@@ -89,6 +90,7 @@ class DenseBlock(nn.Module):
 
     @nn.nowrap
     def _shared(self, x: Maps) -> Any:
+        """Returns new channels as all later layers read them: in training, standardised."""
         return standardise(self.numerics, self.epsilon, x) if self.train else x
 
 

@@ -16,10 +16,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float32
 
+from cdnet.models.backbones.densenet import BOTTLENECK, GROWTH
 from cdnet.models.gpu.hopper import tiles
 from cdnet.models.gpu.hopper.tiles import (
-    BOTTLENECK,
-    GROWTH,
     PACK,
     PROCESSORS,
     TILE,
@@ -99,6 +98,7 @@ def _gradients(
     incoming: Lines,
     initial: Lines,
 ) -> Gradients:
+    """Runs the kernel, given the gradient of its output. That of `x` is written over `initial`."""
     packs, (lines, length, channels), by_x = len(affine), initial.shape, jax.new_ref(initial)
     height, columns, margin = lines // packs, pl.cdiv(length, TILE), x.shape[1] - length
     cells, outputs, widest = len(weights) ** 2, incoming.shape[-1], channels // TILE

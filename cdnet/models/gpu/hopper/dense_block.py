@@ -18,10 +18,11 @@ from jax.sharding import AbstractMesh, PartitionSpec
 from jaxtyping import Array, Float
 
 from cdnet.models import moments
+from cdnet.models.backbones.densenet import BOTTLENECK, GROWTH
 from cdnet.models.cpu.fast_forms import Maps
 from cdnet.models.gpu.dense_block import Tree
 from cdnet.models.gpu.hopper import backward, forward
-from cdnet.models.gpu.hopper.tiles import BOTTLENECK, GROWTH, PACK, TILE, Lines, Place, Weights
+from cdnet.models.gpu.hopper.tiles import PACK, TILE, Lines, Place, Weights
 
 Totals = Float[Array, "group 2 channel"]  # The sums of each channel and of its square.
 
@@ -37,14 +38,17 @@ class _Batch:
     mesh: AbstractMesh
 
     def measure(self, totals: Totals) -> tuple[Array, Array, moments.Statistics]:
+        """Returns each group's mean and inverse deviation, and the running statistics' update."""
         return moments.from_sums(totals[:, :1], totals[:, 1:], self.pixels, self.epsilon)
 
     def affine(self, norm: Tree, totals: Totals) -> Float[Array, "group 2 channel"]:
+        """Returns the scale and the bias to which a batch norm comes in each group."""
         mean, factor, _ = self.measure(totals)
         scale = factor * norm["scale"]
         return jnp.where(np.array([[True], [False]]), scale, norm["bias"] - mean * scale)
 
     def affine_gradients(self, norm: Tree, totals: Totals, by_affine: Array) -> tuple[Tree, Totals]:
+        """Carries the gradient of `affine` back to its two arguments."""
         return jax.vjp(self.affine, norm, totals)[1](by_affine)
 
     def for_kernel(self, norm: Tree, totals: Totals, channels: int) -> Array:
@@ -53,6 +57,7 @@ class _Batch:
         return jnp.repeat(affine, self.packs // self.groups, 0)
 
     def add_up(self, sums: Array) -> Totals:
+        """Adds a kernel's partial sums within each group."""
         return lax.optimization_barrier(sums.reshape(self.groups, -1, *sums.shape[2:]).sum(1))
 
     def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
@@ -92,6 +97,7 @@ def _block(batch: _Batch, params: list[Tree], x: Lines) -> tuple[Lines, Totals, 
 
 
 def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[Any, Any]:
+    """Returns the results of `_block`, and what `_backward` needs."""
     channels = x.shape[-1] + GROWTH * len(params)
     buffer, grouped = _padded(x, 2, channels), x.reshape(batch.groups, -1, x.shape[-1])
     outer = [jnp.stack([(grouped.astype(jnp.float32) ** n).sum(1) for n in (1, 2)], 1)]
@@ -111,6 +117,7 @@ def _forward(batch: _Batch, params: list[Tree], x: Lines) -> tuple[Any, Any]:
 
 
 def _backward(batch: _Batch, residuals: Any, gradients: Any) -> tuple[list[Tree], Lines]:
+    """Goes back through the layers. A name such as `by_y` is the loss's gradient by `y`."""
     params, buffer, outer, inner, saved = residuals
     by_buffer, by_outer = gradients[0], jnp.zeros_like(outer)
     by_params: list[Tree] = [{} for _ in params]
@@ -182,6 +189,7 @@ def _padded(x: Array, axis: int, size: int) -> Array:
 
 
 def _with_border(x: Lines, packs: int) -> Lines:
+    """Surrounds each photo with one pixel of zeros."""
     padded = jnp.pad(x.reshape(packs, -1, *x.shape[1:]), [(0, 0), (1, 1), (PACK, PACK), (0, 0)])
     return padded.reshape(-1, *padded.shape[2:])
 

@@ -13,10 +13,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
+from cdnet.models.backbones.densenet import BOTTLENECK, GROWTH
 from cdnet.models.gpu.hopper import tiles
 from cdnet.models.gpu.hopper.tiles import (
-    BOTTLENECK,
-    GROWTH,
     PACK,
     PROCESSORS,
     TILE,

@@ -16,7 +16,6 @@ from jaxtyping import Array, BFloat16, Float32, Int32
 
 PACK = 8  # The number of photos that are interleaved.
 TILE = 64  # A kernel works on this many rows, and this many input channels, at a time.
-BOTTLENECK, GROWTH = 128, 32  # The output channels of a layer's two convolutions.
 PROCESSORS = 132  # The multiprocessors of an H100 or H200.
 REGISTERS = plgpu.Layout.WGMMA  # The way in which the tensor cores hold a tile.
 
