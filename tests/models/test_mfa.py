@@ -96,3 +96,14 @@ def test_folded_head_equals_the_papers_equations(switches, grid):
 def test_parameter_counts_of_table_7(classes, count):
     network = make_network(classes)
     assert sum(leaf.size for leaf in jax.tree.leaves(network.shapes())) == count
+
+
+@pytest.mark.parametrize("p_fsa, b_fsa", [(True, False), (False, True), (True, True)])
+def test_a_new_attention_passes_its_input_on(p_fsa, b_fsa):
+    maps = np.random.default_rng(0).normal(0, 2, (2, 7, 7, 24)).astype(np.float32)
+    new = make_network(2, size=32, backbone="small_cnn").new_variables(0)["params"]["head"]
+    reduce = {"kernel": np.eye(24, 512, dtype=np.float32), "bias": np.zeros(512, np.float32)}
+    params = {"reduce": reduce, "attention": new["attention"]}
+    head = MFAHead(Numerics(), p_fsa, b_fsa, ssr=False)
+    features = jax.jit(lambda p: head.apply({"params": p}, None, [maps], train=False))(params)
+    np.testing.assert_allclose(features, dense(reduce, maps).mean((1, 2)), atol=1e-5)

@@ -7,12 +7,14 @@ Upsampling is a constant matrix whose rows sum to one, so it commutes with every
 does the mean over a block. The same function is computed here without forming the 28×28 map.
 """
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cdnet.models.heads.base import Head
@@ -52,6 +54,16 @@ def block_interpolation(height: int, width: int, antialias: bool = True) -> Inte
     return weights.reshape(BLOCKS_PER_SIDE**2, PIXELS_PER_SIDE**2, -1).astype(np.float32)
 
 
+def pass_shortcut(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
+    """Initialises a projection of concat(attended, input) so that it returns the input.
+
+    The attention thus starts as the paper's text has it, a sum with the input. From a random start,
+    B-FSA learns to put most of its weight on one block, and overfits.
+    """
+    rows, columns = shape
+    return jnp.asarray(np.eye(rows, columns, k=columns - rows), dtype)
+
+
 class FeatureSelfAttention(nn.Module):
     """Self-attention as in equations 1 to 5, with one set of parameters for both granularities."""
 
@@ -59,7 +71,7 @@ class FeatureSelfAttention(nn.Module):
         self.phi = nn.Dense(CHANNELS // 2)
         self.theta = nn.Dense(CHANNELS // 2)
         self.gamma = nn.Dense(CHANNELS)
-        self.output = nn.Dense(CHANNELS)
+        self.output = nn.Dense(CHANNELS, kernel_init=pass_shortcut)
 
     def scores(self, x: Cells) -> Float[Array, "batch cell cell"]:
         return jnp.einsum("bic,bjc->bij", self.phi(x), self.theta(x)) * (CHANNELS // 2) ** -0.5
