@@ -1,23 +1,19 @@
-"""Draw curves, box plots and scatter plots, as SVG."""
+"""Draw curves, box plots and scatter plots."""
 
-import io
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
-STYLE = {"svg.fonttype": "none", "text.parse_math": False, "legend.frameon": False}
-_STYLE_LOCK = threading.Lock()  # Matplotlib's style belongs to the whole process.
+from cdnet.report.charts import Chart
 
 History = Sequence[Mapping[str, float]]
 
 
-def of_run(history: History) -> list[Markup]:
+def of_run(history: History) -> list[Chart]:
     """Returns a chart of each quantity in a run's history, with its train and val curves."""
 
-    def panel(column: str) -> Markup:
+    def panel(column: str) -> Chart:
         def paint(axes: Any) -> None:
             _line(axes, history, column, color="#2f7d4f", label="train")
             _line(axes, history, f"val_{column}", color="#c2571a", label="val")
@@ -28,14 +24,14 @@ def of_run(history: History) -> list[Markup]:
             if f"val_{column}" in history[-1]:
                 axes.legend()
 
-        return _svg(paint, (3.6, 2.6))
+        return Chart(column, paint, (3.6, 2.6))
 
     columns = {column.removeprefix("val_") for row in history for column in row} - {"step", "epoch"}
     places = {"loss": -1, "learning_rate": 1, "photos_per_second": 2}  # Metrics go in between.
     return [panel(column) for column in sorted(columns, key=lambda c: (places.get(c, 0), c))]
 
 
-def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str) -> Markup:
+def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str) -> Chart:
     """Returns one chart with a line for each history, and a colour for each name."""
 
     def paint(axes: Any) -> None:
@@ -48,11 +44,11 @@ def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str
         axes.set(title=title, xlabel="Epoch")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
-    return _svg(paint, (9, 3.4))
+    return Chart(column, paint, (9, 3.4))
 
 
-def boxes(values: Mapping[str, Sequence[float]], title: str) -> Markup:
-    """Returns a box plot of each name's values, with the values themselves as dots."""
+def boxes(name: str, values: Mapping[str, Sequence[float]], title: str) -> Chart:
+    """Returns a box plot of each group's values, with the values themselves as dots."""
 
     def paint(axes: Any) -> None:
         axes.boxplot(list(values.values()), tick_labels=list(values), orientation="horizontal")
@@ -61,10 +57,10 @@ def boxes(values: Mapping[str, Sequence[float]], title: str) -> Markup:
         axes.set(xlabel=title)
         axes.invert_yaxis()
 
-    return _svg(paint, (9, 0.9 + 0.35 * len(values)))
+    return Chart(name, paint, (9, 0.9 + 0.35 * len(values)))
 
 
-def scatter(points: Sequence[tuple[float, float]], x_label: str, y_label: str) -> Markup:
+def scatter(name: str, points: Sequence[tuple[float, float]], x_label: str, y_label: str) -> Chart:
     """Returns a scatter plot, with the diagonal on which both values would agree."""
 
     def paint(axes: Any) -> None:
@@ -72,25 +68,9 @@ def scatter(points: Sequence[tuple[float, float]], x_label: str, y_label: str) -
         axes.plot(*np.reshape(points, (-1, 2)).T, ".", color="#2f7d4f")
         axes.set(xlabel=x_label, ylabel=y_label, aspect="equal")
 
-    return _svg(paint, (4.2, 4.2))
+    return Chart(name, paint, (4.2, 4.2))
 
 
 def _line(axes: Any, history: History, column: str, **style: Any) -> None:
     if points := [(row["epoch"], row[column]) for row in history if column in row]:
         axes.plot(*zip(*points, strict=True), **{"marker": "." * (len(points) < 40)} | style)
-
-
-def _svg(paint: Callable[[Any], None], inches: tuple[float, float]) -> Markup:
-    import matplotlib  # Slow to import.
-    from matplotlib.figure import Figure
-
-    svg = io.StringIO()
-    with _STYLE_LOCK, matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=inches, layout="constrained")
-        axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
-        paint(axes)
-        figure.savefig(
-            svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
-    return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])

@@ -1,16 +1,33 @@
-"""The parts from which a task builds its sections of a report. All of their text is escaped."""
+"""The parts from which a report is built. All of their text is escaped."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from markupsafe import Markup
+from cdnet.report.charts import Chart
+
+
+class Cell(str):
+    """A number as a page or LaTeX shows it. A CSV file gets the `value`, unrounded."""
+
+    value: float | None
+
+    def __new__(cls, text: str, value: float | None = None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value = value
+        return cell
 
 
 class Table(NamedTuple):
+    """A table for a page. Its files are `tables/<name>.csv` and `.tex`."""
+
+    name: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     text_columns: int = 1  # This many come first. The others hold numbers, and align right.
+
+
+Exhibit = Chart | Table  # What a report also saves as files.
 
 
 class Figure(NamedTuple):
@@ -30,14 +47,22 @@ class Section:
     text: str = ""
     table: Table | None = None
     tiles: Sequence[tuple[str, str, str]] = ()  # Each has a name, a large value and a small note.
-    chart: Markup | None = None
+    charts: Sequence[Chart] = ()
     figures: Sequence[Figure] = ()
     id: str = ""  # The anchor by which a link can point to the section.
 
+    @property
+    def exhibits(self) -> list[Exhibit]:
+        return [*self.charts, *([self.table] if self.table else [])]
 
-def percent(fraction: float | None, decimals: int = 1) -> str:
-    return "undefined" if fraction is None else f"{fraction:.{decimals}%}"
+
+def percent(fraction: float | None, decimals: int = 1) -> Cell:
+    return Cell("undefined" if fraction is None else f"{fraction:.{decimals}%}", fraction)
 
 
-def decimal(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
+def decimal(value: float | None) -> Cell:
+    return Cell("undefined" if value is None else f"{value:.3f}", value)
+
+
+def number(value: float) -> Cell:
+    return Cell(f"{value:,}", value)

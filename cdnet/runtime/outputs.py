@@ -9,7 +9,7 @@ import errno
 import hashlib
 import itertools
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from upath import UPath
@@ -22,6 +22,7 @@ RECEIPTS = ".cdnet"
 RUN_DESCRIPTION = "config.json"
 SCORE_FILES = ("predictions.csv", "report.html", "metrics.json")
 SWEEP_FILES = ("results.csv", "classes.csv", "report.html")
+FIGURES, TABLES = "figures", "tables"
 
 
 def claim(out: Any, names: Collection[str]) -> UPath | None:
@@ -66,6 +67,21 @@ def write(path: UPath, content: str | bytes) -> None:
 
 def write_json(path: UPath, value: Any) -> None:
     write(path, paths.json_text(value))
+
+
+def write_folder(folder: UPath, files: Mapping[str, str | bytes]) -> None:
+    """Writes these files, and deletes any others in the folder that are cdnet's own."""
+    for name, content in files.items():
+        write(folder / name, content)
+    for file in list(folder.glob("*")):
+        if file.name not in files and is_own(file):
+            remove(file)
+
+
+def is_own(file: UPath) -> bool:
+    """Returns whether cdnet wrote this file, and it is unchanged."""
+    receipt = file.is_file() and _receipt_of(file)
+    return bool(receipt and paths.exists(receipt))
 
 
 def remove(path: UPath) -> None:
@@ -122,10 +138,7 @@ def _exists(file: UPath) -> bool:
 
 
 def _is_replaceable(file: UPath) -> bool:
-    if not file.is_file():
-        return False
-    receipt = _receipt_of(file)
-    return file.stat().st_size == 0 or bool(receipt and paths.exists(receipt))
+    return is_own(file) or (file.is_file() and file.stat().st_size == 0)
 
 
 def _set_aside(path: UPath) -> None:

@@ -38,8 +38,14 @@ def read(path: UPath) -> list[dict[str, str]]:
 
 def write(path: UPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Writes these columns of the rows to a CSV file, as `outputs.write` does."""
-    stream(text := io.StringIO(), columns, rows)
-    outputs.write(path, text.getvalue())
+    stream(file := io.StringIO(), columns, rows)
+    outputs.write(path, file.getvalue())
+
+
+def text(rows: Iterable[Iterable[Any]]) -> str:
+    """Returns rows of cells as CSV. The header is escaped too, since it may hold class names."""
+    csv.writer(file := io.StringIO()).writerows(map(escape, row) for row in rows)
+    return file.getvalue()
 
 
 def stream(file: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -32,7 +32,12 @@ def class_sections(test: Metrics) -> list[Section]:
         for cell in sorted(cells, key=lambda cell: (-cell["count"], -cell["share"]))
         if cell["row"] != cell["column"]
     ]
-    confused = Table(("Label", "Taken for", "Photos", "Share of the label"), pairs[:PAIRS_SHOWN], 2)
+    confused = Table(
+        "confused_pairs",
+        ("Label", "Taken for", "Photos", "Share of the label"),
+        pairs[:PAIRS_SHOWN],
+        2,
+    )
     header = "Class", "Test photos", "Precision", "Recall", "F1"
     per_class = [
         (name, f"{each['count']:,}", *(percent(each[key]) for key in ("precision", "recall", "f1")))
@@ -43,10 +48,10 @@ def class_sections(test: Metrics) -> list[Section]:
         Section(
             "Confusion matrix",
             "Rows are labels and columns are predictions. Darker is a larger share of the row.",
-            chart=Markup(pages.render("confusion.html", classes=classes, cells=cells)),
+            charts=[Markup(pages.render("confusion.html", classes=classes, cells=cells))],
         ),
         Section("Most confused pairs", "" if pairs else "None.", confused),
-        Section("Each class", table=Table(header, per_class), id="classes"),
+        Section("Each class", table=Table("classes", header, per_class), id="classes"),
     ]
 
 
@@ -60,5 +65,5 @@ def grade_section(grades: Metrics) -> Section:
         (row["label"], row["grade"], f"{row['count']:,}", percent(row["accuracy"]))
         for row in grades["per_disease"]
     ]
-    table = Table(("Disease", "Grade", "Photos", "Grade right"), rows, text_columns=2)
+    table = Table("grades", ("Disease", "Grade", "Photos", "Grade right"), rows, text_columns=2)
     return Section("Grades", text, table, id="grades")

@@ -103,7 +103,7 @@ class LabelTask(Task):
             for row in metrics["accuracy_by_coverage"]
         ]
         header = "Confidence of at least", "Share of the photos", "Their accuracy"
-        return Section("Confidence", text, Table(header, rows, text_columns=0), id="coverage")
+        return Section("Confidence", text, Table("confidence", header, rows, 0), id="coverage")
 
     def mistakes_section(self, rows: Sequence[Row], data: Dataset) -> Section:
         """Returns the report's section that shows the most confident wrong answers."""

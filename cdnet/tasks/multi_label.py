@@ -216,7 +216,7 @@ class MultiLabel(LabelTask):
         text = "A photo counts for each label that it has, whatever others it has too."
         return [
             Section(tiles=tiles),
-            Section("Each label", text, Table(header, rows), id="classes"),
+            Section("Each label", text, Table("classes", header, rows), id="classes"),
             self.mistakes_section(scores.rows, data),
             self.confidence_section(test),
             self.explained_section(scores.rows, data, run_model),

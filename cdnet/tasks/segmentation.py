@@ -209,7 +209,7 @@ class Segmentation(Task):
             ("Grades", percent(test["grade_accuracy"]), "agree with the mask's"),
         ]
         points = _severities([row for row in scores.rows if "mask_percent" in row])
-        scatter = curves.scatter(points, "By the mask, % of the leaf", "By the model")
+        scatter = curves.scatter("severity", points, "By the mask, % of the leaf", "By the model")
         worst, figures = sorted(scores.rows, key=lambda row: -row["wrong_share"])[:WORST_SHOWN], []
         for row, result in zip(worst, run_model([row["photo"] for row in worst]), strict=True):
             true, small = data.mask(row["photo"]), data.preview(row["photo"])
@@ -227,7 +227,7 @@ class Segmentation(Task):
         )
         return [
             Section(tiles=tiles),
-            Section("Severity", chart=scatter, id="scatter"),
+            Section("Severity", charts=[scatter], id="scatter"),
             Section("Worst masks", text, figures=figures),
         ]
 

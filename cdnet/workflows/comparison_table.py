@@ -163,6 +163,7 @@ def _page(folder: UPath | None, groups: Groups, split: str, **facts: Any) -> str
             for name, results in groups.items()
         },
         boxes=curves.boxes(
+            "box_plot",
             {n: [r.metrics[split]["accuracy"] for r in results] for n, results in groups.items()},
             f"{split.capitalize()} accuracy",
         ),

@@ -50,7 +50,7 @@ class Answers(list[Answer]):
 
     def _repr_html_(self) -> str:
         rows = [["" if cell is None else cell for cell in row.values()] for row in self.rows()]
-        return notebook.table(Table(self._columns, rows))
+        return notebook.table(Table("answers", self._columns, rows))
 
 
 class _Photo(NamedTuple):
