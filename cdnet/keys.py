@@ -29,6 +29,11 @@ GENERAL_KEYS = {
     "data.val_fraction": Key(
         0.1, "The fraction of the rest to hold out as val, if the data has none", FRACTION
     ),
+    "data.folds": Key(
+        0,
+        "Cross-validate in this many folds; 0 trains one model",
+        Rule("0, or at least 2", lambda value: value == 0 or value >= 2),
+    ),
     "data.split_seed": Key(0, "The seed of the split, which `seed` never changes", _SEED),
     "data.include": Key((), "Use only these classes"),
     "data.exclude": Key((), "Leave these classes out"),

@@ -24,6 +24,7 @@ from cdnet.runtime.hosts import ALONE, Hosts
 
 PREVIEW_SIZE = 256  # The longer side, in pixels, of a photo in a report.
 INHERITED = "Val and test photos that the model of start_from learnt from"
+OWN_TEST = "Photos that the data holds out for testing, which are in no fold"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,10 +177,36 @@ def split(data: Dataset, config: ConfigDict, copies: search.Groups | None = None
     return data.with_photos(photos)
 
 
+def for_folds(listing: Listing) -> Listing:
+    """Returns the listing without the photos that an ordinary run would test on, and no splits.
+
+    A recipe that is chosen by cross-validation can then still be tested on those photos.
+    """
+    test = "test" if any(photo.split == "test" for photo in listing.photos) else "val"
+    if not (photos := [photo for photo in listing.photos if photo.split != test]):
+        raise UserError(f"The data has only {test} photos, and no train.")
+    others = {OWN_TEST: [photo.name for photo in listing.photos]}
+    return dataclasses.replace(listing, photos=photos).skipping(others).with_fields(split="")
+
+
+def into_folds(data: Dataset, count: int, seed: int) -> Dataset:
+    """Returns the data with each photo's fold as its split."""
+    copies = data.findings.duplicates
+    return data.with_photos(
+        splits.assign_folds(data.photos, data.cache.digest, copies, count, seed, data.inherited)
+    )
+
+
+def fold(data: Dataset, name: str) -> Dataset:
+    """Returns data that is in folds, with this fold as test and all other photos as train."""
+    return data.with_photos(
+        [dataclasses.replace(p, split="test" if p.split == name else "train") for p in data.photos]
+    )
+
+
 def log_summary(data: Dataset, targets: str) -> None:
     """Logs what there is to learn, the size of each split, and the findings."""
-    splits = [split for split in ("train", "val", "test") if data.split(split)]
-    sizes = ", ".join(f"{len(data.split(split)):,} {split}" for split in splits)
+    sizes = ", ".join(f"{len(data.split(split)):,} {split}" for split in data.findings.counts)
     log.info("Data: %s; photos: %s%s", targets, sizes, data.note and f" ({data.note})")
     for line in data.findings.lines():
         log.warning("  %s", line)

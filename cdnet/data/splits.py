@@ -1,4 +1,4 @@
-"""Hold out val and test photos, stratified by class and seeded, keeping each group together."""
+"""Hold out val and test photos, or deal photos into folds: by class, in whole groups, by a seed."""
 
 import collections
 import dataclasses
@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 import scipy
 
 from cdnet.data.listing import Photo
-from cdnet.runtime.console import log
+from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
+
+INHERITED = "inherited"  # In place of a fold, this marks a photo that every fold trains on.
 
 
 def assign(
@@ -62,6 +64,72 @@ def assign(
     return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
 
 
+def fold_names(count: int) -> list[str]:
+    """Returns the names of a cross-validation's folds."""
+    return [f"fold-{number}" for number in range(1, count + 1)]
+
+
+def assign_folds(
+    photos: Sequence[Photo],
+    digest: Callable[[str], str],
+    copies: Sequence[Sequence[str]],
+    count: int,
+    seed: int,
+    inherited: Collection[str] = (),
+) -> list[Photo]:
+    """Returns the photos, each with one of the `fold_names` as its split.
+
+    The largest groups are placed first, and then those with the rarest labels. Each goes to the
+    fold that has the smallest share of its labels so far. A group with a photo whose digest is
+    `inherited` is in no fold.
+    """
+    groups = [
+        group
+        for group in _groups(photos, copies)
+        if not any(digest(photo.name) in inherited for photo in group)
+    ]
+    if len(groups) < count:
+        raise UserError(
+            f"data.folds={count} needs as many photos that can be held out apart, and there are "
+            f"{len(groups)}. A group counts as one, and so do the copies of a photo."
+            + (" Those that the model of start_from learnt from do not count." if inherited else "")
+        )
+
+    def labels(group: list[Photo]) -> list[str]:
+        return sorted(label for photo in group for label in photo.classes)
+
+    totals = collections.Counter(label for group in groups for label in labels(group))
+    spread = collections.Counter(label for group in groups for label in set(labels(group)))
+    if scarce := sorted(label for label in spread if spread[label] < count):
+        log.warning("Too few photos or groups for every fold to test them: %s", some(scarce, 10))
+
+    def order(group: list[Photo]) -> tuple[object, ...]:
+        rarest = min((totals[label], label) for label in labels(group))
+        return -len(group), rarest, _rank(group, f"{seed} folds", digest)
+
+    held = {name: collections.Counter[str]() for name in fold_names(count)}
+    sizes, split = dict.fromkeys(held, 0), {}
+    for group in sorted(groups, key=order):
+        own = labels(group)
+        # This sum ranks the folds by the growth of their squared shares of the classes.
+        costs = {name: sum(held[name][c] / totals[c] ** 2 for c in own) for name in held}
+        fold = min(held, key=lambda name: (costs[name], sizes[name]))  # noqa: B023
+        held[fold].update(own)
+        sizes[fold] += len(group)
+        split |= dict.fromkeys((photo.name for photo in group), fold)
+    return [dataclasses.replace(p, split=split.get(p.name, INHERITED)) for p in photos]
+
+
+def _rank(group: list[Photo], salt: str, digest: Callable[[str], str]) -> bytes:
+    """Returns a group's place in a random order.
+
+    A hash of the files' bytes, unlike a library's shuffle, is the same on every machine, in every
+    version, and wherever the files lie.
+    """
+    first = min(digest(photo.name) for photo in group)
+    return hashlib.sha256(f"{salt} {first}".encode()).digest()
+
+
 def _groups(photos: Sequence[Photo], copies: Sequence[Sequence[str]]) -> list[list[Photo]]:
     """Returns the photos in groups, joined by their own `group` and by being copies."""
     by_name = {photo.name: photo for photo in photos}
@@ -87,19 +155,13 @@ def _hold_out(
 ) -> list[Photo]:
     """Returns about this fraction of each class, in whole groups and without the `kept` photos.
 
-    Groups are visited in the order of a hash, and taken if they bring the counts nearer to their
-    targets. A hash of the files' bytes, unlike a library's shuffle, is the same on every machine,
-    in every version, and wherever the files lie.
+    Groups are visited in a random order, and taken if they bring the counts nearer to their
+    targets.
     """
-
-    def rank(group: list[Photo]) -> bytes:
-        first = min(digest(photo.name) for photo in group)
-        return hashlib.sha256(f"{salt} {first}".encode()).digest()
-
     left = collections.Counter(photo.label for group in groups for photo in group)
     needed = {label: max(fraction * count, 1) for label, count in left.items()}
     held, rejected = [], []
-    for group in sorted(groups, key=rank):
+    for group in sorted(groups, key=lambda group: _rank(group, salt, digest)):
         counts = collections.Counter(photo.label for photo in group)
         if group[0].name in kept or any(count >= left[label] for label, count in counts.items()):
             continue

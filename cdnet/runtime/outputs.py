@@ -110,6 +110,20 @@ def run_description(folder: UPath) -> dict[str, Any] | None:
         return None
 
 
+def fold_folders(folder: UPath) -> list[UPath]:
+    """Returns the run folder of each fold, if this folder holds a cross-validation."""
+    return [folder / name for name in (run_description(folder) or {}).get("folds", ())]
+
+
+def check_has_one_model(folder: UPath) -> None:
+    """Refuses the folder of a cross-validation, where a model is expected."""
+    if folds := fold_folders(folder):
+        raise UserError(
+            f"{folder} holds a cross-validation, which has a model for each fold. Give one of "
+            f"them, such as {folds[0]}; or, for a model to use, train without data.folds."
+        )
+
+
 def results_among(folder: UPath, names: Collection[str], whole_runs: bool) -> set[str]:
     """Returns which of the names in this folder belong to a run, an evaluation or a sweep.
 
@@ -120,6 +134,7 @@ def results_among(folder: UPath, names: Collection[str], whole_runs: bool) -> se
         if whole_runs and run.get("has_own_folder"):
             return set(names)
         written |= {RUN_DESCRIPTION, "history.csv", "split.csv", "start_from.csv"}
+        written |= set(run.get("folds", ()))
         return (written | {"model", "checkpoints", "profile"}).intersection(names)
     for each in (written, set(SWEEP_FILES)):
         if each.issubset(names):

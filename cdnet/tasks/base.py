@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -20,7 +20,7 @@ from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.models.heads.base import Head
 from cdnet.models.network import CLASSIFIER, Outputs
-from cdnet.report.sections import Section
+from cdnet.report.sections import Cell, Section
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key
 from cdnet.tasks.answers import Answer, Options
@@ -40,6 +40,21 @@ class Scores:
     rows: list[Row]  # There is one for each photo, and each has a "status".
 
 
+class Measure(NamedTuple):
+    """A metric that tables of several runs show."""
+
+    key: str  # Its name in `metrics.json`.
+    title: str
+    show: Callable[[float], Cell]
+
+
+class PhotoScore(NamedTuple):
+    """How well a model did on one photo."""
+
+    truth: str  # Two runs are compared on a photo only if they agree on this.
+    score: float  # From 0 to 1.
+
+
 @dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
     """What a model learns, how it is scored, and how it answers.
@@ -53,6 +68,8 @@ class Task(abc.ABC):
     keys: ClassVar[dict[str, Key]] = {}  # The settings that only some tasks read.
     training_metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The names that `loss` returns.
     validation_metric: ClassVar[str]  # The best epoch has the highest of this, from `validate`.
+    # What sweeps, comparisons and folds tabulate. The first is the mean of the `photo_score`s.
+    measures: ClassVar[tuple[Measure, ...]] = ()
     keeps_aspect: ClassVar[bool] = False  # Whether photos are padded to a square, not stretched.
     picture_side: ClassVar[int | None] = 1024  # The longest side of a picture; None is no limit.
     page_title: ClassVar[str] = "Diagnose leaves"  # The heading of the page of `cdnet serve`.
@@ -162,10 +179,25 @@ class Task(abc.ABC):
         """Returns the report's sections on the test split. Training curves follow the first."""
         return [Section(text=f"The model has {self.headline(scores.metrics)}.")]
 
+    # Sweeps, comparisons and folds. A task that has `measures` implements these.
+
     @classmethod
     def check_comparable(cls) -> None:
-        """Refuses a sweep or a comparison, unless the task's answers are either right or wrong."""
-        raise UserError(f"Only classifiers can be compared, and this task is {cls.name}.")
+        """Refuses a sweep, a comparison or folds, unless the task has `measures`."""
+        if not cls.measures:
+            raise UserError(f"The {cls.name} task has no measures to compare runs or folds by.")
+
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
+        """Returns the score of a row of `predictions.csv`, or None if that photo has none."""
+        raise NotImplementedError
+
+    def effective_count(self, metrics: Metrics) -> float:
+        """Returns the number of independent photos that have a score."""
+        return metrics.get("effective_count", metrics["count"])
+
+    def class_recalls(self, metrics: Metrics) -> dict[str, float]:
+        """Returns the recall of each class that has photos, if the task has such classes."""
+        return {}
 
     # Predicting. `pool`, `heat_map_weights` and `export_outputs` are traced by JAX.
 

@@ -16,7 +16,7 @@ from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
 from cdnet.tasks.answers import Answer
-from cdnet.tasks.base import Metrics, Row, Task
+from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Task
 
 MISTAKES_SHOWN = 24
 EXPLAINED = 6
@@ -39,6 +39,13 @@ class LabelTask(Task):
         ),
     }
     training_metrics: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+    measures: ClassVar[tuple[Measure, ...]] = (
+        Measure("accuracy", "Accuracy", percent),
+        Measure("precision", "Precision", percent),
+        Measure("recall", "Recall", percent),
+        Measure("f1", "F1", percent),
+        Measure("macro_f1", "Macro F1", percent),
+    )
     page_legend: ClassVar[str] = "Red marks what speaks most for the diagnosis."
 
     def has_known_label(self, photo: Photo) -> bool:
@@ -139,9 +146,11 @@ class LabelTask(Task):
             lines.append(f"The model does not know {some(unknown)}, whose photos count as errors")
         return lines
 
-    @classmethod
-    def check_comparable(cls) -> None:
-        """Accepts any comparison."""
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore:
+        return PhotoScore(cells["label"], float(cells["label"] == cells["prediction"]))
+
+    def class_recalls(self, metrics: Metrics) -> dict[str, float]:
+        return {name: each["recall"] for name, each in metrics["per_class"].items() if each["count"]}
 
     def wording(self, answer: Answer) -> list[str]:
         if answer.confidence is None:

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
@@ -33,7 +34,7 @@ from cdnet.runtime import threads
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key, between
 from cdnet.tasks.answers import Answer, Options, softmax
-from cdnet.tasks.base import Metrics, Row, Scores, Shape, Task
+from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Shape, Task
 from cdnet.training.step import Values
 
 GRADES = ("healthy", "mild", "medium", "severe")
@@ -62,6 +63,14 @@ class Segmentation(Task):
     }
     training_metrics: ClassVar[tuple[str, ...]] = ("loss", "dice")
     validation_metric: ClassVar[str] = "dice"
+    measures: ClassVar[tuple[Measure, ...]] = (
+        Measure("mean_dice", "Mean Dice", decimal),
+        Measure("dice", "Pooled Dice", decimal),
+        Measure("iou", "IoU", decimal),
+        Measure("severity_ccc", "Concordance", decimal),
+        Measure("severity_mae", "Mean error", functools.partial(percent, decimals=2)),
+        Measure("grade_accuracy", "Grades right", percent),
+    )
     keeps_aspect: ClassVar[bool] = True
     picture_side: ClassVar[int | None] = None
     page_title: ClassVar[str] = "Measure lesions"
@@ -230,6 +239,14 @@ class Segmentation(Task):
             Section("Severity", charts=[scatter], id="scatter"),
             Section("Worst masks", text, figures=figures),
         ]
+
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
+        """As in the mean Dice, only the leaves that have lesions count."""
+        has_lesions = float(cells["mask_percent"] or 0) > 0
+        return PhotoScore(cells["mask_percent"], float(cells["dice"])) if has_lesions else None
+
+    def effective_count(self, metrics: Metrics) -> float:
+        return metrics["count_with_lesions"]
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]:
         """The last feature map is pooled over the leaf alone."""

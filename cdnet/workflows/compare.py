@@ -4,10 +4,10 @@ import os
 
 from cdnet import config as configs
 from cdnet.runtime import outputs, paths
-from cdnet.runtime.console import log, some
+from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
 from cdnet.sweeps import Sweep
-from cdnet.workflows import comparison_table
+from cdnet.workflows import comparison_table, run_folder
 from cdnet.workflows.comparison_table import Comparison
 from cdnet.workflows.entry import PathLike, entry_point
 from cdnet.workflows.run import open_run
@@ -18,7 +18,8 @@ from cdnet.workflows.trials import Trial
 def compare(*runs: PathLike, out: PathLike | None = None) -> Comparison:
     """Returns a sweep's table for finished runs, with each one's difference from the first.
 
-    The table is also written into the folder `out`, if that is given.
+    A difference is paired on the test photos that both runs have. The table is also written into
+    the folder `out`, if that is given.
     """
     opened = {run.folder: run for run in map(open_run, runs)}
     if len(opened) < 2:
@@ -36,10 +37,6 @@ def compare(*runs: PathLike, out: PathLike | None = None) -> Comparison:
                 run.folder,
             )
         )
-    table = comparison_table.make(Sweep({trial.row: {} for trial in trials}), trials, {}, folder)
-    if unfinished := sorted({trial.row for trial in trials} - {row["row"] for row in table.rows}):
+    if unfinished := [t.row for t in trials if not run_folder.is_finished(t.folder, t.config)]:
         raise UserError(f"{some(unfinished)} began more epochs and has not finished. Resume it.")
-    for row in table.rows[1:]:
-        if row["difference"] is None:
-            log.warning("%s had other data or another split, so it has no difference", row["row"])
-    return table
+    return comparison_table.make(Sweep({trial.row: {} for trial in trials}), trials, {}, folder)

@@ -1,40 +1,21 @@
-"""Gather finished runs into a table: `results.csv`, `classes.csv` and `report.html`."""
+"""Gather finished runs into a table, and write `results.csv` and the other files of a sweep."""
 
 import dataclasses
-import os
 import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 from upath import UPath
 
 from cdnet.evaluation import comparison
-from cdnet.report import curves, notebook, pages
+from cdnet.report import exhibits, notebook
 from cdnet.runtime import outputs, paths, tables
-from cdnet.runtime.console import log
+from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.sweeps import Sweep
+from cdnet.tasks.base import Measure
+from cdnet.workflows import trials as outcomes
+from cdnet.workflows.comparison_report import Groups, Report, Row, with_interval
 from cdnet.workflows.trials import Outcome, Trial
-
-AVERAGED = ("precision", "recall", "f1", "macro_f1")
-ACCURACY, DIFFERENCE, VAL_ACCURACY = (
-    (name, f"{name}_low", f"{name}_high") for name in ("accuracy", "difference", "val_accuracy")
-)
-COLUMNS = (
-    *("row", "runs", *ACCURACY, *DIFFERENCE, *AVERAGED),
-    *("parameters", "training_seconds", "paper_accuracy", "paper_f1", "note", *VAL_ACCURACY),
-)
-CURVES = {
-    "loss": "Training loss",
-    "accuracy": "Training accuracy",
-    "val_accuracy": "Validation accuracy",
-}
-
-Row = dict[str, Any]
-
-
-Groups = dict[str, list[Outcome]]  # The outcomes of each row's seeds.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -52,144 +33,143 @@ def make(
     for trial in trials:
         if str(trial) not in failures and (result := Outcome.read(trial)):
             groups[trial.row].append(result)
-    baseline = next(iter(groups.values()))
+    baseline = next(iter(groups))
     groups = {name: results for name, results in groups.items() if results}
     if not groups:
         return Comparison(["No run has finished."], "", None, [])
+    measures = shared_measures({name: runs[0].task.measures for name, runs in groups.items()})
     unfinished = len(trials) - sum(map(len, groups.values()))
-    rows = [_row(name, results) for name, results in groups.items()]
-    has_val = all(row["val_accuracy"] is not None for row in rows)
+    has_folds = all(runs[0].trial.config.data.folds for runs in groups.values())
+    # A grid of cross-validated runs validates on their out-of-fold predictions.
+    val = "test" if sweep.chooses and has_folds else "val"
+    rows = [_row(name, runs, measures, val) for name, runs in groups.items()]
+    has_val = all(row[f"val_{measures[0].key}"] is not None for row in rows)
     if sweep.chooses and not has_val:
         log.warning("These runs have no val photos, so no row is chosen. Do not choose on test.")
+    notes, is_final = list(_notes(groups)), unfinished == len(failures)
     if chooses := sweep.chooses and has_val:
-        rows = _ranked(rows, groups, is_final=unfinished == len(failures))
+        rows = _ranked(rows, groups, measures[0])
+        if is_final and not has_folds:
+            rows[0] |= _test_figures(groups[rows[0]["row"]], measures)
     else:
-        rows = [row | _test_figures(groups[row["row"]], baseline) for row in rows]
+        for row in rows:
+            row |= _test_figures(groups[row["row"]], measures)
+            if row["row"] != baseline and baseline in groups:
+                difference, remarks = _difference(groups[row["row"]], groups[baseline])
+                row |= difference
+                notes += remarks
 
-    recalls = _recalls(groups, split := "val" if chooses else "test")
-    by_class = (
-        {"class": c, "row": r, "recall": recalls[c][r]} for c in recalls for r in recalls[c]
-    )
-    facts = {"rows": rows, "recalls": recalls, "unfinished": unfinished, "failures": failures}
-    page = _page(folder, groups, split, baseline=next(iter(sweep.rows)), **facts)
+    split = val if chooses else "test"
+    report = Report(rows, groups, measures, split, chooses, is_final, baseline, notes)
+    page = report.page(folder, unfinished, failures)
     if folder:
         with paths.write_lock(folder / ".table"):  # Each part of a sweep writes the table.
-            tables.write(folder / "results.csv", COLUMNS, rows)
-            tables.write(folder / "classes.csv", ("class", "row", "recall"), by_class)
+            tables.write(folder / "results.csv", list(rows[0]), rows)
+            columns = ("class", "row", "recall", "pretrained")
+            tables.write(folder / "classes.csv", columns, report.by_class())
+            exhibits.write(folder, [e for section in report.sections for e in section.exhibits])
             outputs.write(folder / "report.html", page)
-    lines = _ranking_lines(rows) if chooses else list(map(_test_line, rows))
-    note = [f"These figures are for {rows[0]['note']}."] if rows[0]["note"] else []
-    test = next(iter(groups.values()))[0].metrics["test"]
-    if clean := test.get("without_training_copies"):
-        copied = f"{test['count'] - clean['count']:,} of the {test['count']:,} test photos"
-        note.append(f"{copied} have a copy in train or val, so the test figures are too high.")
-    return Comparison([*lines, *note], page, folder and folder / "report.html", rows)
+    return Comparison(report.lines(), page, folder and folder / "report.html", rows)
 
 
-def _row(name: str, results: list[Outcome]) -> Row:
-    """Returns what is known of a row without looking at its test figures."""
-    if len({result.fingerprint for result in results}) > 1:
+def shared_measures(by_row: Mapping[str, tuple[Measure, ...]]) -> tuple[Measure, ...]:
+    """Returns the measures of the rows' tasks, or refuses tasks whose measures differ."""
+    (first, measures), *others = by_row.items()
+    for name, theirs in others:
+        if theirs != measures:
+            raise UserError(
+                f"'{first}' is scored by {measures[0].key} and '{name}' by {theirs[0].key}, so "
+                "they cannot share a table. Compare the runs of each task apart."
+            )
+    return measures
+
+
+def _row(name: str, runs: list[Outcome], measures: Sequence[Measure], val: str) -> Row:
+    """Returns every column of a row, with what is known without looking at its test figures."""
+    if len({run.fingerprint for run in runs}) > 1:
         raise UserError(f"The runs of '{name}' saw different data. Choose another --workdir.")
-    row: Row = dict.fromkeys(COLUMNS)
-    if "val" in results[0].metrics:
-        row |= zip(VAL_ACCURACY, _accuracy(results, "val"), strict=True)
-    row["paper_accuracy"], row["paper_f1"] = results[0].trial.published
-    return row | {
+    first, (main, *others) = runs[0], [measure.key for measure in measures]
+    on_val = outcomes.mean_score(runs, val) if val in first.metrics else None
+    return {
         "row": name,
-        "runs": len(results),
-        "parameters": results[0].parameters,
-        "training_seconds": round(statistics.fmean(result.seconds for result in results), 1),
-        "note": results[0].metrics["test"]["note"],
+        "runs": len(runs),
+        **dict.fromkeys([*with_interval(main), *with_interval("difference"), *others]),
+        "parameters": first.parameters,
+        "training_seconds": round(statistics.fmean(run.seconds for run in runs), 1),
+        "paper_accuracy": first.trial.published[0],
+        "paper_f1": first.trial.published[1],
+        "note": first.metrics["test"]["note"],
+        **dict(zip(with_interval(f"val_{main}"), on_val or [None] * 3, strict=True)),
+        "pretrained": first.trial.is_pretrained,
+        "test_photos": len(first.scores),
+        "common_photos": None,
     }
 
 
-def _ranked(rows: list[Row], groups: Groups, is_final: bool) -> list[Row]:
-    """Orders the rows by val accuracy, then val loss. Only the final winner gets test figures."""
+def _ranked(rows: list[Row], groups: Groups, main: Measure) -> list[Row]:
+    """Orders the rows by their main measure on val, and then by val loss."""
 
     def rank(row: Row) -> tuple[float, float]:
-        loss = statistics.fmean(result.val_loss for result in groups[row["row"]])
-        return -round(row["val_accuracy"], 9), loss
+        loss = statistics.fmean(run.val_loss for run in groups[row["row"]])
+        return -round(row[f"val_{main.key}"], 9), loss
 
-    best, *others = sorted(rows, key=rank)
-    return [best | _test_figures(groups[best["row"]], []) if is_final else best, *others]
+    return sorted(rows, key=rank)
 
 
-def _test_figures(results: list[Outcome], baseline: list[Outcome]) -> Row:
-    row: Row = dict(zip(ACCURACY, _accuracy(results, "test"), strict=True))
-    if results is not baseline and {r.fingerprint for r in baseline} == {results[0].fingerprint}:
-        ours, theirs = (
-            np.array([list(result.right.values()) for result in side])
-            for side in (results, baseline)
+def _test_figures(runs: list[Outcome], measures: Sequence[Measure]) -> Row:
+    main, *others = measures
+    row: Row = {}
+    if estimate := outcomes.mean_score(runs, "test"):
+        row |= zip(with_interval(main.key), estimate, strict=True)
+    for measure in others:
+        values = [run.metrics["test"][measure.key] for run in runs]
+        row[measure.key] = None if None in values else statistics.fmean(values)
+    return row
+
+
+def _difference(runs: list[Outcome], baseline: list[Outcome]) -> tuple[Row, list[str]]:
+    """Returns a row's paired difference from the baseline, and what its reader must know."""
+    ours, theirs = runs[0], baseline[0]
+    both = f"'{ours.trial.row}' and '{theirs.trial.row}'"
+    if not (pairing := outcomes.pair(runs, baseline)):
+        reason = "differ in data or split, and one has no split.csv to match their photos by"
+        return {}, [f"{both} {reason}, so they have no difference."]
+    count, notes = pairing.ours.shape[1], []
+    row: Row = {"common_photos": count}
+    if pairing.relabelled:
+        notes.append(
+            f"{both} differ on the label or mask of {pairing.relabelled:,} test photos, which are "
+            "not paired."
         )
-        count = _effective_count(results[0].metrics["test"])
-        row |= zip(DIFFERENCE, comparison.difference(ours, theirs, count), strict=True)
-    return row | {k: statistics.fmean(r.metrics["test"][k] for r in results) for k in AVERAGED}
+    if not count:
+        return row, [*notes, f"{both} have no test photo in common, so they have no difference."]
+    if not count == len(ours.scores) == len(theirs.scores):
+        notes.append(
+            f"The difference of {both} is on the test photos that they have in common: {count:,} "
+            f"of {len(ours.scores):,} and of {len(theirs.scores):,}."
+        )
+    if unshared := sorted(set(ours.task.class_names) ^ set(theirs.task.class_names)):
+        notes.append(
+            f"Only one of {both} knows {some(unshared)}. A model with fewer classes has fewer "
+            "ways to be wrong."
+        )
+    estimate = comparison.difference(pairing.ours, pairing.theirs, pairing.effective_count)
+    return row | dict(zip(with_interval("difference"), estimate, strict=True)), notes
 
 
-def _accuracy(results: list[Outcome], split: str) -> tuple[float, float, float]:
-    accuracies = [result.metrics[split]["accuracy"] for result in results]
-    return comparison.mean_accuracy(accuracies, _effective_count(results[0].metrics[split]))
-
-
-def _effective_count(figures: Mapping[str, Any]) -> float:
-    return figures.get("effective_count", figures["count"])  # Runs of format 1 lack the first.
-
-
-def _recalls(groups: Groups, split: str) -> dict[str, dict[str, float]]:
-    """Returns each class's mean recall in this split, by class and then by row."""
-    recalls: dict[str, dict[str, float]] = {}
-    for name, results in groups.items():
-        for label, figures in results[0].metrics[split]["per_class"].items():
-            if figures["count"]:
-                each = [result.metrics[split]["per_class"][label]["recall"] for result in results]
-                recalls.setdefault(label, {})[name] = statistics.fmean(each)
-    return recalls
-
-
-def _page(folder: UPath | None, groups: Groups, split: str, **facts: Any) -> str:
-    histories = {name: [result.history for result in results] for name, results in groups.items()}
-    columns = {column for results in groups.values() for column in results[0].history[-1]}
-    return pages.render(
-        "sweep.html",
-        title=folder.name if folder else "Comparison",
-        split=split,
-        links={
-            name: {
-                r.trial.config.seed: os.path.relpath(
-                    r.trial.folder.path, folder.path if folder else "."
-                )
-                for r in results
-            }
-            for name, results in groups.items()
-        },
-        boxes=curves.boxes(
-            "box_plot",
-            {n: [r.metrics[split]["accuracy"] for r in results] for n, results in groups.items()},
-            f"{split.capitalize()} accuracy",
-        ),
-        curves=[
-            curves.overlaid(histories, column, heading)
-            for column, heading in CURVES.items()
-            if column in columns
-        ],
-        **facts,
-    )
-
-
-def _shown(row: Row, columns: Sequence[str]) -> str:
-    return "{:.1%} ({:.1%} to {:.1%})".format(*(row[column] for column in columns))
-
-
-def _test_line(row: Row) -> str:
-    line = f"{row['row']}: {_shown(row, ACCURACY)}"
-    if row["difference"] is None:
-        return line
-    gain, low, high = (100 * row[column] for column in DIFFERENCE)
-    return f"{line}, {gain:+.1f} points ({low:+.1f} to {high:+.1f})"
-
-
-def _ranking_lines(rows: list[Row]) -> list[str]:
-    lines = [f"{row['row']}: val {_shown(row, VAL_ACCURACY)}" for row in rows]
-    if (best := rows[0])["accuracy"] is None:
-        return [*lines, "A row is chosen, and its test figure shown, once all runs have finished."]
-    return [*lines, f"Chosen on val: {best['row']}. Its test accuracy is {_shown(best, ACCURACY)}"]
+def _notes(groups: Groups) -> Iterator[str]:
+    """Yields what a reader must know of the rows' data, and names the rows unless it is all."""
+    rows_by_note: dict[str, list[str]] = {}
+    for name, runs in groups.items():
+        test, folds, notes = runs[0].metrics["test"], runs[0].trial.config.data.folds, []
+        if test["note"]:
+            notes.append(f"These figures are for {test['note']}.")
+        if folds:
+            notes.append(f"The figures pool the out-of-fold predictions of {folds} folds.")
+        if clean := test.get("without_training_copies"):
+            copied = f"{test['count'] - clean['count']:,} of the {test['count']:,} test photos"
+            notes.append(f"{copied} have a copy in train or val, so the test figures are too high.")
+        for note in notes:
+            rows_by_note.setdefault(note, []).append(name)
+    for note, names in rows_by_note.items():
+        yield note if len(names) == len(groups) else f"{', '.join(names)}: {note}"

@@ -21,7 +21,7 @@ from cdnet.inference.forward import Result
 from cdnet.model_folder import Model
 from cdnet.report import notebook
 from cdnet.report.sections import Table
-from cdnet.runtime import MIN_CONFIDENCE, paths, process, retries, threads
+from cdnet.runtime import MIN_CONFIDENCE, outputs, paths, process, retries, threads
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.answers import Answer, Options
@@ -189,6 +189,8 @@ def load(path: ModelLike, *, precision: str | None = None) -> Predictor:
 def saved_model(model: ModelLike, precision: str | None = None) -> Model:
     """Returns the contents of a model that is open already, or is given by its folder."""
     process.share_gpus()
+    if not isinstance(model, Predictor):
+        outputs.check_has_one_model(paths.as_path(model))
     saved = model.model if isinstance(model, Predictor) else model_folder.load(paths.as_path(model))
     return dataclasses.replace(saved, precision=precision or saved.precision)
 

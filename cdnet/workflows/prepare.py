@@ -11,7 +11,7 @@ from upath import UPath
 
 from cdnet import config as configs
 from cdnet import tasks
-from cdnet.data import catalog, dataset, sources
+from cdnet.data import catalog, dataset, sources, splits
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Listing
 from cdnet.data.photos import masks
@@ -43,6 +43,9 @@ def prepare(
     """Downloads and caches what `train` needs for the same arguments, without training."""
     resolved = configs.load(config, configs.with_data(settings, data))
     task_class, photos = load_data(resolved)
+    if count := resolved.data.folds:  # The first fold stands for all, which share the cache.
+        folds = dataset.into_folds(photos, count, resolved.data.split_seed)
+        photos = dataset.fold(folds, splits.fold_names(count)[0])
     photos = dataset.split(photos, resolved.data)
     dataset.log_summary(photos, str(task_class.create(photos, resolved)))
     return Prepared(photos.cache.packs.folder, initial_weights.pretrained_file(resolved))
@@ -74,6 +77,7 @@ def load_data(
     configs.check_all_used(config, task)
     listing = dataset.with_classes(listing, settings)
     listing = task.select(listing, Architecture.from_config(config).head)
+    listing = dataset.for_folds(listing) if settings.folds else listing
     data = dataset.survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
     _log_unused_fractions(settings, {photo.split for photo in listing.photos})
@@ -82,6 +86,9 @@ def load_data(
 
 def _log_unused_fractions(settings: ConfigDict, given: set[str]) -> None:
     unused = {"test_fraction": given & {"val", "test"}, "val_fraction": {"val", "test"} <= given}
+    reason = "the data has that split already"
+    if settings.folds:
+        unused, reason = {"test_fraction": True}, "each fold is the test split in turn"
     for key, is_unused in unused.items():
         if is_unused and settings[key] not in (0, GENERAL_KEYS[f"data.{key}"].default):
-            log.warning("data.%s does not apply: the data has that split already", key)
+            log.warning("data.%s does not apply: %s", key, reason)

@@ -6,12 +6,11 @@ from typing import Any
 
 from upath import UPath
 
-from cdnet import model_folder
 from cdnet.report import notebook
 from cdnet.runtime import outputs, paths
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.base import Task
-from cdnet.workflows import predictor, scoring
+from cdnet.workflows import pooling, predictor, run_folder, scoring
 from cdnet.workflows.entry import PathLike, entry_point
 
 
@@ -28,6 +27,11 @@ class Run(notebook.Reported):
         """The trained model, which is read from the run's folder when it is first used."""
         return predictor.load(self.folder)
 
+    @functools.cached_property
+    def folds(self) -> list["Run"]:
+        """The run of each fold, if this is a cross-validation. Then they have the models."""
+        return list(map(open_run, outputs.fold_folders(self.folder)))
+
     def __fspath__(self) -> str:
         """Lets a run stand wherever the path of a run or of a model is expected."""
         return str(self.folder)
@@ -43,6 +47,9 @@ def open_run(folder: PathLike) -> Run:
         raise UserError(
             f"{path} holds no finished run. Give a run's folder; to finish a run, train it again."
         )
-    metrics, task = paths.read_json(path / "metrics.json"), model_folder.load_task(path)
+    metrics, task = paths.read_json(path / "metrics.json"), run_folder.load_task(path)
     page = (file := path / "report.html").read_text(paths.ENCODING, "replace")
-    return Run(scoring.summary(task, metrics["test"]), page, file, path, metrics, task)
+    lines = list(scoring.summary(task, metrics["test"]))
+    if folds := metrics.get("folds"):
+        lines.insert(1, pooling.summary(task, folds))
+    return Run(lines, page, file, path, metrics, task)

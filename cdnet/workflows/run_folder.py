@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,22 @@ from upath import UPath
 
 from cdnet import __version__, model_folder, tasks
 from cdnet.config import all_keys, flatten, load
+from cdnet.data import splits
 from cdnet.data.dataset import Dataset
 from cdnet.model_folder import FORMAT_1_OPTIONS
 from cdnet.models import heads
 from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
 from cdnet.models.numerics import NORM_GROUP, Numerics
-from cdnet.runtime import all_hosts, outputs, paths
+from cdnet.runtime import all_hosts, outputs, paths, tables
 from cdnet.runtime.bucket_lock import BucketLock, Taken
 from cdnet.runtime.console import log, some
 from cdnet.runtime.devices import check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.shared_folders import is_shared
+from cdnet.tasks.base import Task
 from cdnet.training.checkpoint_files import saved_steps
-from cdnet.training.history import EVENTS
+from cdnet.training.history import EVENTS, Row
 from cdnet.workflows import run_split
 from cdnet.workflows.entry import PathLike
 
@@ -92,8 +94,8 @@ def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
                 f"{folder} holds {some(taken)}, and no cdnet run. Choose another --workdir."
             )
         return None
-    if not (saved_steps(folder / "checkpoints") or any(paths.exists(folder / n) for n in RESULTS)):
-        return None  # It never got as far as saving anything.
+    if not any(map(_has_saved_work, [folder, *outputs.fold_folders(folder)])):
+        return None
     # Format 1 had one class a photo, whatever its labels looked like.
     stored["config"]["data"].setdefault("multi_label", False)
     keys, before = all_keys(), _comparable(stored["config"])
@@ -109,6 +111,11 @@ def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
             "\n".join([f"{folder} holds a run with other settings:", *changes, ELSEWHERE])
         )
     return stored
+
+
+def _has_saved_work(folder: UPath) -> bool:
+    has_results = any(paths.exists(folder / name) for name in RESULTS)
+    return has_results or bool(saved_steps(folder / "checkpoints"))
 
 
 def with_stored_settings(config: ConfigDict, stored: dict[str, Any] | None) -> ConfigDict:
@@ -130,10 +137,13 @@ def begin(
     folder: UPath,
     config: ConfigDict,
     data: Dataset,
-    steps_per_epoch: int,
+    steps_per_epoch: Mapping[UPath, int],
     stored: dict[str, Any] | None,
 ) -> bool:
-    """Writes `config.json` and the split, or returns False if the run is finished already."""
+    """Writes `config.json` and the split, or returns False if the run is finished already.
+
+    `steps_per_epoch` is given for each folder that a model is trained in: this one, or its folds'.
+    """
     policy = numerics(config, stored)
     description: dict[str, Any] = _describe(config, data) | {
         "head_options": head_options(config, stored),
@@ -141,6 +151,8 @@ def begin(
         "norm_group": policy.norm_group,
         "has_own_folder": _has_own_folder(folder),
     }
+    if config.data.folds:
+        description["folds"] = splits.fold_names(config.data.folds)
     check_hosts_agree("the data", description["data"]["fingerprint"])
     check_hosts_agree("the precision that train.precision gives", policy.precision)
     finished = False
@@ -148,12 +160,14 @@ def begin(
         _check_data(folder, stored["data"], description["data"])
         finished = is_finished(folder, config)
         if not finished:
-            _check_can_go_on(
-                folder, config.train, stored["config"]["train"]["epochs"], steps_per_epoch
-            )
+            for each, steps in steps_per_epoch.items():
+                if _has_saved_work(each) and not is_finished(each, config):
+                    _check_can_go_on(each, config.train, steps)
             _warn_of_new_parts(stored["config"]["train"]["accumulate"], config.train.accumulate)
     check_hosts_agree("whether the run is finished", finished)
     if is_lead() and not finished:
+        if config.data.folds:  # The pooled figures are about to be out of date.
+            outputs.remove(folder / "metrics.json")
         outputs.write_json(folder / "config.json", description)
         run_split.write(folder, data)
     return not finished
@@ -197,11 +211,31 @@ def _warn_of_new_parts(before: int, now: int) -> None:
 
 def is_finished(folder: UPath, config: ConfigDict) -> bool:
     """Returns whether the folder has all results for this config's epochs and grades."""
+    if folds := outputs.fold_folders(folder):
+        is_pooled = all(paths.exists(folder / name) for name in outputs.SCORE_FILES)
+        return is_pooled and all(is_finished(fold, config) for fold in folds)
     if not all(paths.exists(folder / name) for name in (*RESULTS, "model/model.json")):
         return False
     if (task := model_folder.load_task(folder)).with_settings(config) != task:
         return False
     return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
+
+
+def trained_in(folder: UPath) -> list[UPath]:
+    """Returns the folders in which a run's models are: those of its folds, or else its own."""
+    return outputs.fold_folders(folder) or [folder]
+
+
+def load_task(folder: UPath) -> Task:
+    """Returns the task of a finished run. That of a cross-validation is made from its folds'."""
+    first, *others = map(model_folder.load_task, trained_in(folder))
+    return first.combined_with(others) if others else first
+
+
+def read_history(folder: UPath) -> list[Row]:
+    """Returns the rows of a run's `history.csv`, without their empty cells."""
+    rows = tables.read(folder / "history.csv")
+    return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
 
 
 def _check_data(folder: UPath, before: dict[str, Any], now: dict[str, Any]) -> None:
@@ -224,9 +258,8 @@ def _check_data(folder: UPath, before: dict[str, Any], now: dict[str, Any]) -> N
     raise UserError("\n".join([f"{folder} holds a run on other data:", *changes[:10], ELSEWHERE]))
 
 
-def _check_can_go_on(
-    folder: UPath, train: ConfigDict, epochs_before: int, steps_per_epoch: int
-) -> None:
+def _check_can_go_on(folder: UPath, train: ConfigDict, steps_per_epoch: int) -> None:
+    epochs_before = paths.read_json(folder / outputs.RUN_DESCRIPTION)["config"]["train"]["epochs"]
     done = max(saved_steps(folder / "checkpoints"), default=0) / steps_per_epoch
     anew = (
         f"start a new run from its model: --config.model.start_from={folder} --workdir=NEW_FOLDER"

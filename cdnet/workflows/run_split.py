@@ -34,7 +34,21 @@ def skipped(config: ConfigDict, runs: Sequence[UPath]) -> dict[str, str]:
 
 
 def choose(data: Dataset, config: ConfigDict, runs: Sequence[UPath], devices: Devices) -> Dataset:
-    """Splits the data as the first of these runs that had the same data did, or else anew."""
+    """Splits the data, or deals it into folds, as one of these runs did or else anew."""
+    if restored := restore(data, config, runs):
+        return restored
+    if config.model.start_from:
+        outputs.check_has_one_model(folder := paths.as_path(config.model.start_from))
+        learnt = _training_digests(model_folder.load(folder), data, config, devices)
+        groups = ({data.cache.digest(name) for name in group} for group in data.findings.duplicates)
+        data = data.inheriting(learnt.union(*(group for group in groups if group & learnt)))
+    if config.data.folds:
+        return dataset.into_folds(data, config.data.folds, config.data.split_seed)
+    return dataset.split(data, config.data)
+
+
+def restore(data: Dataset, config: ConfigDict, runs: Sequence[UPath]) -> Dataset | None:
+    """Returns the data in the split of the first of these runs that had the same data, if any."""
     tried = set()
     for folder in runs:
         stored = outputs.run_description(folder)
@@ -51,12 +65,7 @@ def choose(data: Dataset, config: ConfigDict, runs: Sequence[UPath], devices: De
             if restored and restored.fingerprint() == fingerprint:
                 return restored
         tried.add(fingerprint)
-    if config.model.start_from:
-        earlier = model_folder.load(paths.as_path(config.model.start_from))
-        learnt = _training_digests(earlier, data, config, devices)
-        groups = ({data.cache.digest(name) for name in group} for group in data.findings.duplicates)
-        data = data.inheriting(learnt.union(*(group for group in groups if group & learnt)))
-    return dataset.split(data, config.data)
+    return None
 
 
 def write(folder: UPath, data: Dataset) -> None:
@@ -74,10 +83,18 @@ def write(folder: UPath, data: Dataset) -> None:
         )
 
 
+def digests(folder: UPath) -> dict[str, str]:
+    """Returns the digest of each photo of a run, by its name. A run of format 1 has none."""
+    with contextlib.suppress(FileNotFoundError, KeyError, ValueError):
+        return {row["image"]: row["digest"] for row in tables.read(folder / SPLIT)}
+    return {}
+
+
 def _splits_alike(stored: dict[str, Any], config: ConfigDict) -> bool:
-    keys = ("split_seed", "test_fraction", "val_fraction")
+    keys = ("split_seed", "test_fraction", "val_fraction", "folds")
+    before = {"folds": 0} | stored["data"]  # Early runs lack that setting.
     return stored["model"]["start_from"] == config.model.start_from and all(
-        stored["data"][key] == config.data[key] for key in keys
+        before[key] == config.data[key] for key in keys
     )
 
 

@@ -86,6 +86,9 @@ def plan(
             ):
                 trial = dataclasses.replace(trial, published=figures[0])
             trials.append(trial)
+    comparison_table.shared_measures({t.row: tasks.choose(t.config).measures for t in trials})
+    if sweep.chooses and len({bool(trial.config.data.folds) for trial in trials}) > 1:
+        raise UserError("A grid ranks its rows alike, so all or none of them must have data.folds.")
     return trials
 
 
@@ -100,7 +103,8 @@ def _is_same_network(*settings: ConfigDict) -> bool:
 
 def _check_val(trials: Sequence[Trial]) -> None:
     """Refuses, before any training, a grid that would have nothing to rank its rows by."""
-    if config := next((t.config for t in trials if not t.config.data.val_fraction), None):
+    lacking = (t.config for t in trials if not (t.config.data.val_fraction or t.config.data.folds))
+    if config := next(lacking, None):
         photos = prepare.list_data(config).photos
         if not {"val", "test"} <= {photo.split for photo in photos}:
             raise UserError(

@@ -13,7 +13,7 @@ from upath import UPath
 
 from cdnet import config as configs
 from cdnet import model_folder
-from cdnet.data import dataset
+from cdnet.data import dataset, splits
 from cdnet.data.dataset import Dataset
 from cdnet.inference import forward
 from cdnet.inference.familiarity import Familiarity
@@ -31,9 +31,11 @@ from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.loop import Loop, Plan
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
-from cdnet.workflows import fit, prepare, run_folder, run_split, scoring
+from cdnet.workflows import fit, pooling, prepare, run_folder, run_split, scoring
 from cdnet.workflows.entry import PathLike, entry_point
 from cdnet.workflows.run import Run, open_run
+
+FINISHED = "This run is finished; there is nothing to do."
 
 
 @entry_point()
@@ -46,6 +48,8 @@ def train(
     settings: Mapping[str, Any] = {},
 ) -> Run:
     """Trains a model, scores it and writes a run folder. Called again, it resumes.
+
+    With the setting `data.folds`, it trains a model for each fold and pools their scores.
 
     Args:
       config: The name of a shipped config such as "custom", a config file, or a `ConfigDict`.
@@ -74,12 +78,29 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
         task_class, data = prepare.load_data(config, skipped, all_hosts.group())
         data = run_split.choose(data, config, earlier_runs, devices)
-        task = task_class.create(data, config)
+        job = _Job(task_class, devices, check_lock)
+        if config.data.folds:
+            return job.cross_validate(folder, config, data, stored, earlier_runs)
+        return job.train(folder, config, data, stored)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """Trains on data that has been read and split, in a folder whose lock is held."""
+
+    task_class: type[Task]
+    devices: Devices
+    check_lock: Callable[[], None]
+
+    def train(
+        self, folder: UPath, config: ConfigDict, data: Dataset, stored: dict[str, Any] | None
+    ) -> Run:
+        task = self.task_class.create(data, config)
         dataset.log_summary(data, str(task))
         plan = _plan(config.train, task, data, folder)
-        check_lock()
-        if not run_folder.begin(folder, config, data, plan.steps_per_epoch, stored):
-            log.info("This run is finished; there is nothing to do.")
+        self.check_lock()
+        if not run_folder.begin(folder, config, data, {folder: plan.steps_per_epoch}, stored):
+            log.info(FINISHED)
             return open_run(folder)
         network = fit.make_network(
             config,
@@ -87,7 +108,52 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
             run_folder.head_options(config, stored),
             run_folder.numerics(config, stored),
         )
-        return _Training(folder, config, task, data, plan, network, devices, check_lock).run()
+        return _Training(
+            folder, config, task, data, plan, network, self.devices, self.check_lock
+        ).run()
+
+    def cross_validate(
+        self,
+        folder: UPath,
+        config: ConfigDict,
+        data: Dataset,
+        stored: dict[str, Any] | None,
+        earlier_runs: Sequence[UPath],
+    ) -> Run:
+        """Trains an ordinary run for each fold, in a folder of its own, and pools their scores."""
+        self.task_class.check_comparable()
+        single = configs.load(config, {"data.folds": 0})
+        folds, steps_per_epoch = {}, {}
+        for name in splits.fold_names(config.data.folds):  # All are checked before any is trained.
+            with _naming(name):
+                part = dataset.fold(data, name)
+                restored = run_split.restore(part, single, [run / name for run in earlier_runs])
+                part = restored or dataset.split(part, single.data)
+                self.task_class.create(part, single)
+                steps_per_epoch[folder / name] = _steps_per_epoch(single.train, part)
+            folds[folder / name] = part, run_folder.check_settings(folder / name, single)
+        self.check_lock()
+        if not run_folder.begin(folder, config, data, steps_per_epoch, stored):
+            log.info(FINISHED)
+            return open_run(folder)
+        for number, (place, (part, part_stored)) in enumerate(folds.items(), start=1):
+            log.info("Fold %d of %d", number, len(folds))
+            with run_folder.locked(place):
+                self.train(place, single, part, part_stored)
+        self.check_lock()
+        if is_lead():
+            pooling.write(folder, config, data)
+        barrier("folds pooled")
+        return open_run(folder)
+
+
+@contextlib.contextmanager
+def _naming(fold: str) -> Iterator[None]:
+    """Says in which fold a mistake shows."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"In {fold}: {error}") from error
 
 
 def _claimed(folder: UPath) -> contextlib.AbstractContextManager[Callable[[], None]]:
@@ -97,17 +163,21 @@ def _claimed(folder: UPath) -> contextlib.AbstractContextManager[Callable[[], No
     return run_folder.locked(folder)
 
 
-def _plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Plan:
+def _steps_per_epoch(train: ConfigDict, data: Dataset) -> int:
     if (photos := len(data.split("train"))) < train.batch_size:
         raise UserError(
             f"train.batch_size ({train.batch_size}) is more than the {photos} training photos. "
             f"Lower it: --config.train.batch_size={2 ** (photos.bit_length() - 1)}"
         )
+    return round(photos / train.batch_size)
+
+
+def _plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Plan:
+    steps_per_epoch = _steps_per_epoch(train, data)
     if train.patience and not data.split("val"):
         raise UserError("train.patience needs val photos. Set data.val_fraction above 0.")
     if train.keep == "best" and not data.split("val"):
         log.warning("There are no val photos for train.keep=best, so the last epoch is kept")
-    steps_per_epoch = round(photos / train.batch_size)
     return Plan(
         batch_size=train.batch_size,
         steps_per_epoch=steps_per_epoch,

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from cdnet.evaluation import metrics
-from cdnet.evaluation.comparison import difference, mean_accuracy
+from cdnet.evaluation.comparison import difference, mean_score
 
 
 def test_one_seed_gives_the_paired_t_interval():
@@ -15,7 +15,7 @@ def test_one_seed_gives_the_paired_t_interval():
 @pytest.mark.parametrize("right, seeds", [(26, 1), (26, 3), (30, 3), (0, 1)])
 def test_one_seed_or_equal_seeds_give_a_runs_own_interval(right, seeds):
     wanted = stats.binomtest(right, 30).proportion_ci(method="wilson")
-    assert mean_accuracy([right / 30] * seeds, 30) == pytest.approx((right / 30, *wanted))
+    assert mean_score([right / 30] * seeds, 30) == pytest.approx((right / 30, *wanted))
 
 
 @pytest.mark.parametrize("count, seed_luck", [(30, 0.0), (236, 0.03), (3000, 0.02)])
@@ -23,7 +23,7 @@ def test_the_interval_holds_the_true_accuracy(count, seed_luck):
     rng, held = np.random.default_rng(0), []
     for _ in range(1000):
         accuracies = (rng.random(count) < rng.normal(0.8, seed_luck, (3, 1))).mean(1)
-        _, low, high = mean_accuracy(accuracies, count)
+        _, low, high = mean_score(accuracies, count)
         held.append(low <= 0.8 <= high)
     assert np.mean(held) >= 0.94
 

@@ -8,6 +8,7 @@ from cdnet.data.listing import UNLABELLED, Listing, Photo, Skipped, skipped_line
 from cdnet.runtime.console import some
 
 MIN_REPORTED_IMBALANCE = 10
+SPLITS = ("", "train", "val", "test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Findings:
         totals = collections.Counter(label for photo in photos for label in photo.classes)
         tally = collections.Counter((p.split, label) for p in photos for label in p.classes)
         given = {split for split, _ in tally}
+        folds = sorted(given.difference(SPLITS), key=lambda name: (len(name), name))
         counts: dict[str, dict[str, int]] = {
             split or "all": {label: tally[split, label] for label in sorted(totals)}
-            for split in ("", "train", "val", "test")
+            for split in (*SPLITS, *folds)
             if split in given
         }
         sides = collections.Counter(g for g, _ in {(p.group, p.split) for p in photos if p.group})
