@@ -1,11 +1,13 @@
 import collections
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from cdnet.data.listing import Photo
-from cdnet.data.splits import assign
+from cdnet.data.splits import assign, assign_folds
 from cdnet.runtime.errors import UserError
 
 
@@ -74,3 +76,72 @@ def test_two_fields_give_one_each():
     }
     with pytest.raises(UserError, match="val_fraction=0"):
         assign(photos, str, [], 0.2, 0.1, 0)
+
+
+def fold_counts(labels, folds):
+    """Each class's count in each fold."""
+    tally = collections.Counter(zip(labels, folds, strict=True))
+    return np.array([[tally[c, fold] for fold in sorted(set(folds))] for c in sorted(set(labels))])
+
+
+def sklearn_counts(splitter, labels, groups=None):
+    folds = np.zeros(len(labels), int)
+    for number, (_, test) in enumerate(splitter.split(labels, labels, groups)):
+        folds[test] = number
+    return fold_counts(labels, folds)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@given(st.lists(st.integers(1, 30), max_size=6), st.integers(2, 7), st.integers(0, 9))
+def test_folds_are_as_even_as_scikit_learns(sizes, count, seed):
+    photos = [Photo(f"{c}/{n}", str(c)) for c, size in enumerate([7, *sizes]) for n in range(size)]
+    labels = [photo.label for photo in photos]
+    ours = fold_counts(labels, [p.split for p in assign_folds(photos, str, [], count, seed)])
+    theirs = sklearn_counts(StratifiedKFold(count), labels)
+    assert np.sort(ours).tolist() == np.sort(theirs).tolist()
+    assert sorted(ours.sum(0)) == sorted(theirs.sum(0))
+
+
+def test_folds_of_groups_are_about_as_even_as_scikit_learns():
+    rng, unevenness = np.random.default_rng(0), []
+    for _ in range(10):
+        groups = rng.integers(40, size=300)
+        labels = np.where(rng.random(300) < 0.7, groups % 4, rng.integers(4, size=300)).astype(str)
+        photos = [Photo(str(n), labels[n], group=str(groups[n])) for n in range(300)]
+        ours = fold_counts(labels, [p.split for p in assign_folds(photos, str, [], 5, 0)])
+        theirs = sklearn_counts(StratifiedGroupKFold(5), labels, groups)
+        unevenness.append([counts.std(1).mean() for counts in (ours, theirs)])
+    ours, theirs = np.mean(unevenness, 0)
+    assert ours <= 1.1 * theirs
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["", *"pqrstu"])), max_size=40),
+    st.lists(st.lists(st.integers(0, 39), min_size=2, max_size=3), max_size=5),
+    st.randoms(),
+)
+def test_groups_and_copies_share_a_fold_in_any_order(rows, links, random):
+    photos = [Photo(str(n), label, group=group) for n, (label, group) in enumerate(rows)]
+    copies = [[str(n) for n in link] for link in links if max(link) < len(photos)]
+    photos += [Photo(f"alone {n}", "abc"[n % 3]) for n in range(3)]
+    split = sides(assign_folds(photos, str, copies, 3, 0))
+    assert set(split.values()) == {"fold-1", "fold-2", "fold-3"}
+    for names in [*copies, *([p.name for p in photos if p.group == g] for g in "pqrstu")]:
+        assert len({split[name] for name in names}) <= 1
+    assert sides(assign_folds(random.sample(photos, len(photos)), str, copies, 3, 0)) == split
+
+
+def test_each_of_several_labels_is_spread_over_the_folds():
+    has = np.random.default_rng(0).random((200, 4)) < [0.5, 0.3, 0.1, 0.03]
+    photos = [Photo(str(n), "").with_labels(np.array([*"abcd"])[has[n]]) for n in range(200)]
+    pairs = [(c, p.split) for p in assign_folds(photos, str, [], 5, 0) for c in p.classes]
+    assert np.ptp(fold_counts(*zip(*pairs, strict=True)), axis=1).max() <= 2
+
+
+def test_inherited_photos_are_in_no_fold_and_too_few_others_are_refused():
+    photos = [Photo(str(n), "x") for n in range(5)]
+    split = sides(assign_folds(photos, str, [["0", "1"]], 3, 0, {"0"}))
+    assert split["0"] == split["1"] == "inherited" and len(set(split.values())) == 4
+    assert split != sides(assign_folds(photos, str, [["0", "1"]], 3, 1, {"0"}))
+    with pytest.raises(UserError, match="there are 3"):
+        assign_folds(photos, str, [["0", "1"]], 4, 0, {"0"})

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from cdnet.evaluation import metrics
-from cdnet.evaluation.comparison import difference, mean_score
+from cdnet.evaluation.comparison import difference, dispersion, mean_score
 
 
 def test_one_seed_gives_the_paired_t_interval():
@@ -26,6 +26,15 @@ def test_the_interval_holds_the_true_accuracy(count, seed_luck):
         _, low, high = mean_score(accuracies, count)
         held.append(low <= 0.8 <= high)
     assert np.mean(held) >= 0.94
+
+
+@pytest.mark.parametrize("count, shape", [(8, (8, 2)), (30, (1, 0.3)), (200, (40, 10))])
+def test_the_interval_of_scores_such_as_dice_holds_their_mean_and_is_not_wilsons(count, shape):
+    samples = np.random.default_rng(0).beta(*shape, (500, 1, count))
+    _, low, high = np.transpose([mean_score([s.mean()], count / dispersion(s)) for s in samples])
+    true = shape[0] / sum(shape)
+    assert np.mean((low <= true) & (true <= high)) >= 0.94
+    assert np.mean(high - low) < 0.8 * np.ptp(metrics.wilson_interval(true * count, count))
 
 
 def test_copies_do_not_narrow_an_interval():
