@@ -5,26 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from cdnet.report.charts import Chart
+from cdnet.report.charts import GREEN, GREY, ORANGE, Chart, label
 
 History = Sequence[Mapping[str, float]]
 
 
-def of_run(history: History) -> list[Chart]:
-    """Returns a chart of each quantity in a run's history, with its train and val curves."""
+def of_run(history: History, kept_step: int | None = None) -> list[Chart]:
+    """Returns a chart of each quantity in a run's history, with the kept weights' epoch marked."""
+    kept = [row["epoch"] for row in history if row["step"] == kept_step]
 
     def panel(column: str) -> Chart:
         def paint(axes: Any) -> None:
-            _line(axes, history, column, color="#2f7d4f", label="train")
-            _line(axes, history, f"val_{column}", color="#c2571a", label="val")
-            axes.set(
-                title=column.replace("_", " ").capitalize().replace("f1", "F1"), xlabel="Epoch"
-            )
+            _line(axes, history, column, color=GREEN, label="train")
+            _line(axes, history, f"val_{column}", color=ORANGE, label="val", linestyle="--")
+            for epoch in kept:
+                style = {"color": "black", "linewidth": 0.8, "linestyle": ":"}
+                axes.axvline(epoch, label=f"chosen: {epoch:g}", **style)
+            quantity = column.replace("_", " ").capitalize().replace("f1", "F1")
+            axes.set(xlabel="Epoch", ylabel=quantity)
             axes.set_ylim(min(0, axes.dataLim.ymin), 1.05 * axes.get_ylim()[1])
-            if f"val_{column}" in history[-1]:
-                axes.legend()
+            axes.legend(
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, columnspacing=1
+            )
 
-        return Chart(column, paint, (3.6, 2.6))
+        return Chart(column, paint, (2.8, 1.8))
 
     columns = {column.removeprefix("val_") for row in history for column in row} - {"step", "epoch"}
     places = {"loss": -1, "learning_rate": 1, "photos_per_second": 2}  # Metrics go in between.
@@ -37,40 +41,40 @@ def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str
     def paint(axes: Any) -> None:
         for number, (name, group) in enumerate(histories.items()):
             for index, history in enumerate(group):
-                label = None if index else f" {name}"  # A leading underscore would hide it.
-                _line(
-                    axes, history, column, color=f"C{number}", linewidth=1, label=label, marker=""
-                )
-        axes.set(title=title, xlabel="Epoch")
+                text = None if index else f" {label(name)}"  # A leading underscore would hide it.
+                _line(axes, history, column, color=f"C{number}", linewidth=1, label=text, marker="")
+        axes.set(xlabel="Epoch", ylabel=title)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
-    return Chart(column, paint, (9, 3.4))
+    return Chart(column, paint, (5, 2.8))
 
 
 def boxes(name: str, values: Mapping[str, Sequence[float]], title: str) -> Chart:
     """Returns a box plot of each group's values, with the values themselves as dots."""
 
     def paint(axes: Any) -> None:
-        axes.boxplot(list(values.values()), tick_labels=list(values), orientation="horizontal")
+        names = list(map(label, values))
+        axes.boxplot(list(values.values()), tick_labels=names, orientation="horizontal")
         for place, group in enumerate(values.values(), start=1):
-            axes.plot(group, np.full(len(group), place), ".", color="#2f7d4f")
+            axes.plot(group, np.full(len(group), place), ".", color=GREEN)
         axes.set(xlabel=title)
         axes.invert_yaxis()
 
-    return Chart(name, paint, (9, 0.9 + 0.35 * len(values)))
+    return Chart(name, paint, (5, 0.2 + 0.3 * len(values)))
 
 
 def scatter(name: str, points: Sequence[tuple[float, float]], x_label: str, y_label: str) -> Chart:
     """Returns a scatter plot, with the diagonal on which both values would agree."""
 
     def paint(axes: Any) -> None:
-        axes.axline((0, 0), slope=1, color="#9aa59d", linewidth=1)
-        axes.plot(*np.reshape(points, (-1, 2)).T, ".", color="#2f7d4f")
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
+        axes.plot(*np.reshape(points, (-1, 2)).T, ".", color=GREEN)
         axes.set(xlabel=x_label, ylabel=y_label, aspect="equal")
 
-    return Chart(name, paint, (4.2, 4.2))
+    return Chart(name, paint, (3, 3))
 
 
 def _line(axes: Any, history: History, column: str, **style: Any) -> None:
+    axes.locator_params("x", integer=True)
     if points := [(row["epoch"], row[column]) for row in history if column in row]:
         axes.plot(*zip(*points, strict=True), **{"marker": "." * (len(points) < 40)} | style)

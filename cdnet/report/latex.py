@@ -4,6 +4,10 @@ import re
 
 from cdnet.report.sections import Table
 
+ADVICE = (
+    "% This needs \\usepackage{booktabs}. Non-Latin letters also need LuaLaTeX or XeLaTeX,\n"
+    "% and a font that has them: \\usepackage{fontspec} \\setmainfont{NAME}."
+)
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {
@@ -36,6 +40,6 @@ def tabular(table: Table) -> str:
         " & ".join(escape(str(cell)) for cell in row) + r" \\"
         for row in (table.header, *table.rows)
     )
-    lines = [r"% It needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{alignment}}}"]
+    lines = [ADVICE, rf"\begin{{tabular}}{{{alignment}}}"]
     lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
     return "\n".join(lines) + "\n"

@@ -49,11 +49,16 @@ class Section:
     tiles: Sequence[tuple[str, str, str]] = ()  # Each has a name, a large value and a small note.
     charts: Sequence[Chart] = ()
     figures: Sequence[Figure] = ()
+    saved_only: Sequence[Exhibit] = ()  # The page shows these in another form, or only in part.
     id: str = ""  # The anchor by which a link can point to the section.
 
     @property
     def exhibits(self) -> list[Exhibit]:
-        return [*self.charts, *([self.table] if self.table else [])]
+        """What the section adds to `figures/` and `tables/`. Its tiles are the table "metrics"."""
+        tiles = [(name, note, value) for name, value, note in self.tiles]
+        metrics = Table("metrics", ("Metric", "Note", "Value"), tiles, text_columns=2)
+        filled = [table for table in (metrics, self.table) if table and table.rows]
+        return [*self.charts, *filled, *self.saved_only]
 
 
 def percent(fraction: float | None, decimals: int = 1) -> Cell:

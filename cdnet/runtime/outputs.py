@@ -22,7 +22,9 @@ RECEIPTS = ".cdnet"
 RUN_DESCRIPTION = "config.json"
 SCORE_FILES = ("predictions.csv", "report.html", "metrics.json")
 SWEEP_FILES = ("results.csv", "classes.csv", "report.html")
+PROBABILITIES = "probabilities.csv"  # Only some tasks have it, so it is none of `SCORE_FILES`.
 FIGURES, TABLES = "figures", "tables"
+FOLDER_LIST = f"{RECEIPTS}/files.json"  # The names that `write_folder` last wrote.
 
 
 def claim(out: Any, names: Collection[str]) -> UPath | None:
@@ -40,7 +42,7 @@ def check(folder: UPath, names: Collection[str], flag: str) -> None:
     present = {file.name for file in folder.glob("*")}
     is_run = bool(run_description(folder))  # An unfinished run has yet to write some of its files.
     results = results_among(folder, present.union(names) if is_run else present, whole_runs=False)
-    if results.intersection(names) and results != set(names):
+    if results.intersection(names) and (results ^ set(names)) - {PROBABILITIES}:
         kind = "a run" if is_run else "a sweep" if results == set(SWEEP_FILES) else "an evaluation"
         raise UserError(
             f"{folder} holds {kind}, whose results would be lost. Choose another {flag}."
@@ -70,18 +72,26 @@ def write_json(path: UPath, value: Any) -> None:
 
 
 def write_folder(folder: UPath, files: Mapping[str, str | bytes]) -> None:
-    """Writes these files, and deletes any others in the folder that are cdnet's own."""
+    """Writes these files, and deletes those of the last call that are now stale and unchanged."""
+    if folder.is_file():
+        _set_aside(folder)
+    for name in written_to(folder) - files.keys():
+        discard(folder / name)
+    paths.write_atomically(folder / FOLDER_LIST, paths.json_text(sorted(files)))
     for name, content in files.items():
         write(folder / name, content)
-    for file in list(folder.glob("*")):
-        if file.name not in files and is_own(file):
-            remove(file)
 
 
-def is_own(file: UPath) -> bool:
-    """Returns whether cdnet wrote this file, and it is unchanged."""
-    receipt = file.is_file() and _receipt_of(file)
-    return bool(receipt and paths.exists(receipt))
+def written_to(folder: UPath) -> set[str]:
+    """Returns the names of the files that `write_folder` last wrote to this folder."""
+    listed = folder / FOLDER_LIST
+    return set(paths.read_json(listed)) if paths.exists(listed) else set()
+
+
+def discard(path: UPath) -> None:
+    """Deletes a file of cdnet's own, and leaves any other where it is."""
+    if _is_own(path):
+        remove(path)
 
 
 def remove(path: UPath) -> None:
@@ -119,9 +129,9 @@ def results_among(folder: UPath, names: Collection[str], whole_runs: bool) -> se
     if RUN_DESCRIPTION in names and (run := run_description(folder)):
         if whole_runs and run.get("has_own_folder"):
             return set(names)
-        written |= {RUN_DESCRIPTION, "history.csv", "split.csv", "start_from.csv"}
+        written |= {RUN_DESCRIPTION, "history.csv", "split.csv", "start_from.csv", PROBABILITIES}
         return (written | {"model", "checkpoints", "profile"}).intersection(names)
-    for each in (written, set(SWEEP_FILES)):
+    for each in (written | {PROBABILITIES}, written, set(SWEEP_FILES)):
         if each.issubset(names):
             return each
     return set()
@@ -137,8 +147,14 @@ def _exists(file: UPath) -> bool:
         return False
 
 
+def _is_own(file: UPath) -> bool:
+    """Returns whether cdnet wrote this file, and it is unchanged."""
+    receipt = file.is_file() and _receipt_of(file)
+    return bool(receipt and paths.exists(receipt))
+
+
 def _is_replaceable(file: UPath) -> bool:
-    return is_own(file) or (file.is_file() and file.stat().st_size == 0)
+    return _is_own(file) or (file.is_file() and file.stat().st_size == 0)
 
 
 def _set_aside(path: UPath) -> None:

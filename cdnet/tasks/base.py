@@ -20,6 +20,7 @@ from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.models.heads.base import Head
 from cdnet.models.network import CLASSIFIER, Outputs
+from cdnet.report import data_sections
 from cdnet.report.sections import Section
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key
@@ -38,6 +39,7 @@ class Scores:
     metrics: Metrics
     columns: list[str]  # These cells of the rows go into `predictions.csv`.
     rows: list[Row]  # There is one for each photo, and each has a "status".
+    classes: Sequence[str] = ()  # If any, each row has their "probabilities", and a "label".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,6 +151,10 @@ class Task(abc.ABC):
         unseen = [row for row in rows if row["image"] not in copied]
         figures = summarise(unseen) if unseen and copied else {"count": 0}
         return {"without_training_copies": figures} if copied else {}
+
+    def samples(self, data: Dataset) -> Section:
+        """Returns the report's section that shows what the data looks like."""
+        return data_sections.class_samples(data)
 
     @abc.abstractmethod
     def headline(self, metrics: Metrics) -> str:

@@ -141,7 +141,13 @@ class Classification(LabelTask):
         results = run_model(photos)
         for photo, original, result in zip(photos, data.originals(photos), results, strict=True):
             answer = self.answer(photo.name, result, None, Options())
-            rows.append(vars(answer) | vars(photo) | {"original": original})
+            probabilities = self._probabilities(result).tolist()
+            facts = {
+                "original": original,
+                "true": photo.classes,
+                "probabilities": dict(zip(self.class_names, probabilities, strict=True)),
+            }
+            rows.append(vars(answer) | vars(photo) | facts)
             if photo.mask and self.attention_mask:
                 true = data.mask(photo) == LESION
                 found = self.attention_mask.lesions(result, true.shape)
@@ -156,12 +162,14 @@ class Classification(LabelTask):
             rule = vars(self.attention_mask)
             figures["attention_masks"] = agreement.mask_metrics(np.array(overlaps)) | rule
         columns = ["image", "label", "prediction", "confidence"]
-        return Scores(figures, columns + (["severity", "grade"] if graded else []), rows)
+        columns += ["severity", "grade", "status"] if graded else ["status"]
+        return Scores(figures, columns, rows, self.class_names)
 
     def _class_metrics(self, rows: list[Row], copied: set[str]) -> Metrics:
         def summary(rows: list[Row]) -> Metrics:
             columns = ("label", "prediction", "original")
-            return metrics.summary(*([row[column] for row in rows] for column in columns))
+            figures = metrics.summary(*([row[column] for row in rows] for column in columns))
+            return self.with_areas(figures, rows)
 
         unknown = sorted({row["label"] for row in rows} - set(self.class_names))
         figures = summary(rows) | {"classes_not_in_training": unknown}
@@ -202,6 +210,7 @@ class Classification(LabelTask):
         figures, sections = scores.metrics, []
         if "accuracy" in figures:
             sections += classification_report.class_sections(figures)
+            sections.append(self.ranking_section(scores.rows))
             sections += self.mistakes_section(scores.rows, data), self.confidence_section(figures)
         if "grades" in figures:
             sections.append(classification_report.grade_section(figures["grades"]))
@@ -216,13 +225,16 @@ class Classification(LabelTask):
         return jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])[None] - 1 / logits.shape[-1]
 
     def answer(self, image: str, result: Result, photo: Decoded | None, options: Options) -> Answer:
-        probabilities = softmax(result.logits.astype(float) / (self.temperature or 1))
+        probabilities = self._probabilities(result)
         order = np.argsort(-probabilities, kind="stable")[: options.top]
         top = [(self.class_names[index], round(float(probabilities[index]), 4)) for index in order]
         grade = self.grades.of_class.get(top[0][0])
         if grade is None and self.grades.outputs:
             grade = self.grades.names[result.extra_logits[GRADER].argmax()]
         return Answer(image, options.status(result, top[0][1]), *top[0], top, grade=grade or None)
+
+    def _probabilities(self, result: Result) -> Float[np.ndarray, " class"]:
+        return softmax(result.logits.astype(float) / (self.temperature or 1))
 
     @property
     def picture_kinds(self) -> list[str]:

@@ -1,9 +1,9 @@
 """The sections of a report that describe a classifier's classes and grades."""
 
-from markupsafe import Markup
+from collections.abc import Sequence
 
-from cdnet.report import pages
-from cdnet.report.sections import Section, Table, decimal, percent
+from cdnet.report import class_charts
+from cdnet.report.sections import Section, Table, decimal, number, percent
 from cdnet.tasks.base import Metrics
 
 PAIRS_SHOWN = 10
@@ -19,40 +19,48 @@ def class_sections(test: Metrics) -> list[Section]:
         ("F1", percent(test["f1"]), "of those two"),
         ("Macro F1", percent(test["macro_f1"]), "mean over classes"),
         ("Misclassification", percent(test["misclassification"]), "errors over photos"),
+        ("AUC", decimal(test["auc"]), "mean over classes"),
     ]
-    classes = test["classes"]
-    cells = [
-        {"row": row, "column": column, "count": count, "share": count / sum(counts)}
-        for row, counts in enumerate(test["confusion_matrix"])
-        for column, count in enumerate(counts)
-        if count
+    classes, matrix = test["classes"], test["confusion_matrix"]
+    by_label = list(zip(classes, matrix, strict=True))
+    errors = [
+        (label, prediction, count, count / sum(counts))
+        for label, counts in by_label
+        for prediction, count in zip(classes, counts, strict=True)
+        if count and prediction != label
     ]
-    pairs = [
-        (classes[cell["row"]], classes[cell["column"]], cell["count"], percent(cell["share"]))
-        for cell in sorted(cells, key=lambda cell: (-cell["count"], -cell["share"]))
-        if cell["row"] != cell["column"]
-    ]
-    confused = Table(
-        "confused_pairs",
-        ("Label", "Taken for", "Photos", "Share of the label"),
-        pairs[:PAIRS_SHOWN],
-        2,
-    )
-    header = "Class", "Test photos", "Precision", "Recall", "F1"
-    per_class = [
-        (name, f"{each['count']:,}", *(percent(each[key]) for key in ("precision", "recall", "f1")))
-        for name, each in test["per_class"].items()
-    ]
+    errors.sort(key=lambda error: error[2:], reverse=True)
+    pairs = [(*names, number(n), percent(share)) for *names, n, share in errors[:PAIRS_SHOWN]]
+    header = "Label", "Taken for", "Photos", "Share of the label"
+    confused = Table("confused_pairs", header, pairs, text_columns=2)
+    counted = Table("confusion_matrix", ("Label", *classes), [(n, *row) for n, row in by_label])
     return [
         Section(tiles=tiles),
         Section(
+            "Each class", "The lowest F1 comes first.", class_table(test, "Class"), id="classes"
+        ),
+        Section(
             "Confusion matrix",
-            "Rows are labels and columns are predictions. Darker is a larger share of the row.",
-            charts=[Markup(pages.render("confusion.html", classes=classes, cells=cells))],
+            "Darker is a larger share of the row.",
+            charts=[class_charts.confusion(classes, matrix)],
+            saved_only=[counted],
+            id="confusion",
         ),
         Section("Most confused pairs", "" if pairs else "None.", confused),
-        Section("Each class", table=Table("classes", header, per_class), id="classes"),
     ]
+
+
+def class_table(test: Metrics, noun: str, more: Sequence[str] = ()) -> Table:
+    """Returns each class's metrics, and `more` of them. The worst that has photos comes first."""
+    ranked = sorted(test["per_class"].items(), key=lambda c: (not c[1]["count"], c[1]["f1"]))
+    rows = [
+        [name, number(each["count"])]
+        + [percent(each[key]) for key in ("precision", "recall", "f1")]
+        + [decimal(each[key]) for key in ("auc", "average_precision", *more)]
+        for name, each in ranked
+    ]
+    header = noun, "Test photos", "Precision", "Recall", "F1", "AUC", "AP"
+    return Table("classes", (*header, *map(str.capitalize, more)), rows)
 
 
 def grade_section(grades: Metrics) -> Section:
@@ -62,7 +70,7 @@ def grade_section(grades: Metrics) -> Section:
         f"Kappa, with quadratic weights, is {decimal(grades['kappa'])}."
     )
     rows = [
-        (row["label"], row["grade"], f"{row['count']:,}", percent(row["accuracy"]))
+        (row["label"], row["grade"], number(row["count"]), percent(row["accuracy"]))
         for row in grades["per_disease"]
     ]
     table = Table("grades", ("Disease", "Grade", "Photos", "Grade right"), rows, text_columns=2)

@@ -7,10 +7,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import Photo
-from cdnet.evaluation import confidence
+from cdnet.data.listing import NO_CLASS, Photo
+from cdnet.evaluation import confidence, ranking
 from cdnet.inference.runner import Runner
-from cdnet.report import pages
+from cdnet.report import class_charts, pages
 from cdnet.report.sections import Figure, Section, Table, percent
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
@@ -24,7 +24,10 @@ EXPLAINED = 6
 
 @dataclasses.dataclass(frozen=True)
 class LabelTask(Task):
-    """A task whose table of scores has a "label", a "prediction" and a "confidence"."""
+    """A task whose table of scores has a "label", a "prediction" and a "confidence".
+
+    Its rows also hold each photo's "true" labels, and the model's "probabilities" by class.
+    """
 
     temperature: float | None = None  # It divides the logits, and is None if uncalibrated.
 
@@ -76,6 +79,22 @@ class LabelTask(Task):
             )
         return []
 
+    def with_areas(self, metrics: Metrics, rows: Sequence[Row]) -> Metrics:
+        """Returns the metrics of these rows with their AUC and average precision."""
+        return ranking.with_areas(metrics, _rankings(rows))
+
+    def ranking_section(self, rows: Sequence[Row]) -> Section:
+        """Returns the report's section with the ROC and precision–recall curves."""
+        title = "ROC and precision–recall"
+        if not (rankings := dict(sorted(_rankings(rows).items(), key=lambda item: item[1].auc))):
+            return Section(title, "There are no curves, since all photos have the same label.")
+        text = (
+            "Each curve is one class against the rest, and the lowest AUC comes first. AUC is the "
+            "area under the ROC curve, and average precision (AP) that under the other."
+        )
+        charts = class_charts.roc(rankings), class_charts.precision_recall(rankings)
+        return Section(title, text, charts=charts, id="roc")
+
     def confidence_metrics(self, rows: Sequence[Row]) -> Metrics:
         """Returns how well the confidence and the status tell right answers from wrong ones."""
         confidences = np.array([row["confidence"] for row in rows])
@@ -99,7 +118,7 @@ class LabelTask(Task):
         if (accuracy := metrics["accuracy_when_ok"]) is not None:
             text += f" Of the answers that are ok, {percent(accuracy)} are right."
         rows = [
-            (f"{row['confidence']:.2%}", percent(row["coverage"]), percent(row["accuracy"]))
+            (percent(row["confidence"], 2), percent(row["coverage"]), percent(row["accuracy"]))
             for row in metrics["accuracy_by_coverage"]
         ]
         header = "Confidence of at least", "Share of the photos", "Their accuracy"
@@ -108,16 +127,28 @@ class LabelTask(Task):
     def mistakes_section(self, rows: Sequence[Row], data: Dataset) -> Section:
         """Returns the report's section that shows the most confident wrong answers."""
         wrong = [row for row in rows if row["prediction"] != row["label"]]
-        worst = sorted(wrong, key=lambda row: -row["confidence"])[:MISTAKES_SHOWN]
+        wrong.sort(key=lambda row: -row["confidence"])
+        worst = wrong[:MISTAKES_SHOWN]
         figures = [
             _figure(pages.thumbnail(pixels), row)
             for row, pixels in zip(worst, data.cache.read([r["image"] for r in worst]), strict=True)
         ]
         text = (
             f"These are the {len(worst)} most confident of {len(wrong):,} mistakes, as the model "
-            "saw them. A wrong label often shows up here."
+            "saw them. A wrong label often shows up here. tables/mistakes.csv lists them all."
         )
-        return Section("Worst mistakes", text if wrong else "None.", figures=figures)
+        header = "Image", "Label", "Taken for", "Status", "Confidence"
+        cells = [
+            (r["image"], r["label"], r["prediction"], r["status"], percent(r["confidence"]))
+            for r in wrong
+        ]
+        return Section(
+            "Worst mistakes",
+            text if wrong else "None.",
+            figures=figures,
+            saved_only=[Table("mistakes", header, cells, text_columns=4)],
+            id="mistakes",
+        )
 
     def explained_section(self, rows: Sequence[Row], data: Dataset, run_model: Runner) -> Section:
         """Returns the report's section that shows the heat maps of a few test photos."""
@@ -158,6 +189,11 @@ class LabelTask(Task):
         if self.is_calibrated:
             return []
         return ["Its confidence is uncalibrated: it was trained with too few val photos, or none."]
+
+
+def _rankings(rows: Sequence[Row]) -> dict[str, ranking.Ranking]:
+    rows = [row for row in rows if row["label"] != NO_CLASS]
+    return ranking.by_class([row["true"] for row in rows], [row["probabilities"] for row in rows])
 
 
 def _figure(url: str, row: Row) -> Figure:

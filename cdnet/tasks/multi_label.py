@@ -25,9 +25,10 @@ from cdnet.inference.runner import Runner
 from cdnet.models.layers import EVIDENCE
 from cdnet.models.network import Outputs
 from cdnet.report import pictures
-from cdnet.report.sections import Section, Table, decimal, percent
+from cdnet.report.sections import Section, decimal, percent
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
+from cdnet.tasks import classification_report
 from cdnet.tasks.answers import Answer, Options
 from cdnet.tasks.base import Metrics, Row, Scores, Shape
 from cdnet.tasks.labels import LabelTask
@@ -150,7 +151,7 @@ class MultiLabel(LabelTask):
         figures = self._summary(rows) | self.confidence_metrics(rows)
         figures |= self.without_copies(rows, data.seen_before(split), self._summary)
         columns = ["image", "label", "prediction", "confidence", *self._probability_columns]
-        return Scores(figures, columns, rows)
+        return Scores(figures, [*columns, "status"], rows, self.class_names)
 
     def _summary(self, rows: Sequence[Row]) -> Metrics:
         """Returns the metrics over the model's labels and any others that the photos have."""
@@ -159,22 +160,19 @@ class MultiLabel(LabelTask):
         true, predicted = (
             _multi_hot([row[key] for row in rows], names) for key in ("true", "labels")
         )
-        scores = np.array([[row["probabilities"].get(name, 0) for name in names] for row in rows])
         thresholds = dict(zip(self.class_names, self.thresholds, strict=True))
         per_class = {
             name: {
                 "count": int(true[:, index].sum()),
                 **_precision_recall_f1(true[:, index], predicted[:, index]),
-                "auc": _auc(true[:, index], scores[:, index]),
                 "threshold": thresholds.get(name),
             }
             for index, name in enumerate(names)
         }
-        aucs = [each["auc"] for each in per_class.values() if each["auc"] is not None]
         sizes = true.sum(1) + predicted.sum(1)
         accuracy = float((true == predicted).all(1).mean())
         effective = metrics.effective_count([row["original"] for row in rows])
-        return {
+        figures = {
             "count": len(rows),
             "effective_count": effective,
             "accuracy": accuracy,
@@ -184,11 +182,11 @@ class MultiLabel(LabelTask):
             "sample_f1": np.where(
                 sizes, 2 * (true & predicted).sum(1) / np.maximum(sizes, 1), 1
             ).mean(),
-            "auc": np.mean(aucs) if aucs else None,
             "per_class": per_class,
             "classes": names,
             "classes_not_in_training": unknown,
         }
+        return self.with_areas(figures, rows)
 
     def headline(self, metrics: Metrics) -> str:
         low, high = metrics["accuracy_interval"]
@@ -206,17 +204,12 @@ class MultiLabel(LabelTask):
             ("All labels right", percent(test["accuracy"]), f"95% interval {low} to {high}"),
             ("AUC", decimal(test["auc"]), "mean over labels"),
         ]
-        rows = [
-            [name, f"{each['count']:,}"]
-            + [percent(each[key]) for key in ("precision", "recall", "f1")]
-            + [decimal(each[key]) for key in ("auc", "threshold")]
-            for name, each in test["per_class"].items()
-        ]
-        header = "Label", "Test photos", "Precision", "Recall", "F1", "AUC", "Threshold"
-        text = "A photo counts for each label that it has, whatever others it has too."
+        text = "A photo counts for each label that it has. The lowest F1 comes first."
+        table = classification_report.class_table(test, "Label", ["threshold"])
         return [
             Section(tiles=tiles),
-            Section("Each label", text, Table("classes", header, rows), id="classes"),
+            Section("Each label", text, table, id="classes"),
+            self.ranking_section(scores.rows),
             self.mistakes_section(scores.rows, data),
             self.confidence_section(test),
             self.explained_section(scores.rows, data, run_model),
@@ -319,15 +312,3 @@ def _macro_f1(true: MultiHot, predicted: MultiHot) -> float:
     """Returns the mean F1 of the labels that some photo has or is predicted to have."""
     columns = [pair for pair in zip(true.T, predicted.T, strict=True) if np.any(pair)]
     return float(np.mean([_precision_recall_f1(*pair)["f1"] for pair in columns] or [1]))
-
-
-def _auc(true: Bool[np.ndarray, " photo"], scores: Float[np.ndarray, " photo"]) -> float | None:
-    """Returns the area under the ROC curve, or None if all photos or none have the label."""
-    positives, negatives = int(true.sum()), int((~true).sum())
-    if not (positives and negatives):
-        return None
-    others = np.sort(scores[~true])  # The area is the share of pairs in the right order.
-    wins = (
-        others.searchsorted(scores[true]) + others.searchsorted(scores[true], "right")
-    ).sum() / 2
-    return float(wins / (positives * negatives))

@@ -27,7 +27,7 @@ from cdnet.inference.runner import Runner
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.base import Head
 from cdnet.models.network import Outputs
-from cdnet.report import curves, pages, pictures
+from cdnet.report import curves, data_sections, pages, pictures
 from cdnet.report.sections import Figure, Section, decimal, percent
 from cdnet.runtime import threads
 from cdnet.runtime.errors import UserError
@@ -41,6 +41,7 @@ MIN_LEAF_SHARE = 0.01  # With a smaller share of leaf pixels, a photo has no lea
 MIN_CONTRAST = 3  # With a smaller standard deviation, out of 255, a photo is one plain colour.
 BLANK_SHARE = 1 / 32  # This share of the training windows is replaced by a plain colour.
 WORST_SHOWN = 8
+SAMPLES_SHOWN = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,6 +193,16 @@ class Segmentation(Task):
             row |= {"mask_percent": severity, "mask_grade": self._grade(severity)}
         return row
 
+    def samples(self, data: Dataset) -> Section:
+        """Shows photos from across the data, and then the same ones with their masks."""
+        photos = data.photos[:: max(1, len(data.photos) // SAMPLES_SHOWN)][:SAMPLES_SHOWN]
+        small = [(photo, data.preview(photo).pixels) for photo in photos]
+        shown = [("Photo", p, Image.fromarray(pixels)) for p, pixels in small]
+        shown += [("Mask", p, pictures.overlay(pixels, data.mask(p))) for p, pixels in small]
+        return data_sections.samples(
+            "These are the centres of a few photos and their masks.", shown
+        )
+
     def headline(self, metrics: Metrics) -> str:
         words = f"Dice {metrics['dice']:.3f}"
         if "severity_ccc" in metrics:
@@ -209,7 +220,9 @@ class Segmentation(Task):
             ("Grades", percent(test["grade_accuracy"]), "agree with the mask's"),
         ]
         points = _severities([row for row in scores.rows if "mask_percent" in row])
-        scatter = curves.scatter("severity", points, "By the mask, % of the leaf", "By the model")
+        scatter = curves.scatter(
+            "severity", points, "Severity by the mask, %", "Severity by the model, %"
+        )
         worst, figures = sorted(scores.rows, key=lambda row: -row["wrong_share"])[:WORST_SHOWN], []
         for row, result in zip(worst, run_model([row["photo"] for row in worst]), strict=True):
             true, small = data.mask(row["photo"]), data.preview(row["photo"])

@@ -46,7 +46,7 @@ def evaluate(
     The results are also written into the folder `out`, if that is given. `precision` is as for
     `load`. The other arguments have the meaning of the `data.*` settings of the same names.
     """
-    folder = outputs.claim(out, outputs.SCORE_FILES)
+    folder = outputs.claim(out, (*outputs.SCORE_FILES, outputs.PROBABILITIES))
     masks.check_colours(mask_colours)
     saved, place = predictor.saved_model(model, precision), paths.as_text(data)
     photos, split = _load(saved, place, Hints(str(class_levels), label_column), tuple(mask_colours))
@@ -71,12 +71,18 @@ def evaluate(
     metrics = {"test": scoring.metrics_of(scores) | facts}
     title = folder.name if folder else "Evaluation"
     settings = {"data": place, "split": facts["split"]}
-    page = scoring.report(title, task, scores, metrics, photos, run_model, settings)
+    source = "" if isinstance(model, predictor.Predictor) else f", from {paths.as_text(model)}"
+    subject = {
+        "Model": scoring.network_words(saved.architecture) + source,
+        "Data": f"the {split} split of {place}" if split else f"all of {place}",
+    }
+    scored = dataclasses.replace(photos, photos=photos.split("test"))
+    report = scoring.report(title, subject, task, scores, metrics, scored, run_model, settings)
     if folder:
-        scoring.write(folder, scores, page, metrics)
+        scoring.write(folder, {"test": scores}, report, metrics)
     rows = [{column: row.get(column) for column in scores.columns} for row in scores.rows]
     lines = scoring.summary(task, metrics["test"])
-    return Evaluation(lines, page, folder and folder / "report.html", metrics, rows)
+    return Evaluation(lines, report.page, folder and folder / "report.html", metrics, rows)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,18 +2,29 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet.data.dataset import Dataset
 from cdnet.inference import forward
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
-from cdnet.report import curves, pages
+from cdnet.models.network import Architecture
+from cdnet.report import curves, data_sections, exhibits, pages
+from cdnet.report.sections import Exhibit, Section, Table, number
 from cdnet.runtime import outputs, tables
 from cdnet.runtime.devices import Devices
+from cdnet.tasks.answers import MEANINGS
 from cdnet.tasks.base import Metrics, Scores, Task
+
+
+class Report(NamedTuple):
+    """The contents of `report.html`, and the charts and tables that are saved beside it."""
+
+    page: str
+    exhibits: list[Exhibit]
 
 
 def runner(model: Model, data: Dataset, devices: Devices, largest_batch: int = 0) -> Runner:
@@ -31,6 +42,7 @@ def metrics_of(scores: Scores) -> Metrics:
 
 def report(
     title: str,
+    subject: Mapping[str, str],
     task: Task,
     test: Scores,
     metrics: Mapping[str, Any],
@@ -38,28 +50,87 @@ def report(
     run_model: Runner,
     settings: Mapping[str, Any],
     history: curves.History = (),
-) -> str:
-    """Returns `report.html`. It runs the model, so every host must call it."""
+) -> Report:
+    """Returns the report on the test split. It runs the model, so every host must call it.
+
+    `subject` heads the page. It holds the words for "Model" and for "Data".
+    """
     val = metrics.get("val")
-    return pages.render(
+    sections = [*task.report(test, data, run_model), _status_section(metrics["test"])]
+    sections += data_sections.counts(data), task.samples(data)
+    charts = curves.of_run(history, metrics["test"].get("step"))
+    page = pages.render(
         "run.html",
         title=title,
+        subject=subject,
         test=metrics["test"],
         val=val and f"{task.headline(val)} on {val['count']:,} validation photos",
-        sections=task.report(test, data, run_model),
+        sections=sections,
         remarks=_remarks(task, metrics["test"]),
         history=history,
-        curves=curves.of_run(history),
+        curves=charts,
         findings=data.findings,
         settings=settings,
     )
+    return Report(page, [*charts, *(each for section in sections for each in section.exhibits)])
 
 
-def write(folder: UPath, test: Scores, page: str, metrics: Mapping[str, Any]) -> None:
-    """Writes the results. `metrics.json` comes last, since it marks a run as finished."""
+def network_words(architecture: Architecture) -> str:
+    """Returns the backbone, the head and its options, and the size of the input."""
+    words = f"the {architecture.head_name} head"
+    if options := [f"{name}={value}" for name, value in architecture.head_options.items()]:
+        words += f" ({', '.join(sorted(options))})"
+    words += f" on {architecture.backbone_name}" if architecture.strides else " with no backbone"
+    return f"{words}, at {architecture.image_size} px"
+
+
+def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
+    """Returns the words for a run's model, with where its first weights came from, and its data."""
+    model, architecture = config.model, Architecture.from_config(config)
+    if model.start_from:
+        origin = f"It started from the weights of {model.start_from}"
+    elif model.pretrained and architecture.strides:
+        origin = "The backbone was pretrained" + (model.weights and f" ({model.weights})")
+    else:
+        origin = "It was not pretrained: all weights started at random"
+    place = " in ".join(filter(None, (config.data.name, config.data.path)))
+    return {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
+
+
+def _status_section(test: Metrics) -> Section:
+    statuses = test["statuses"]
+    rows = [(name, MEANINGS[name], number(statuses[name])) for name in MEANINGS if name in statuses]
+    text = "predictions.csv gives each photo's status. The figures count photos of every status."
+    table = Table("statuses", ("Status", "Meaning", "Photos"), rows, text_columns=2)
+    return Section("Statuses", text, table, id="statuses")
+
+
+def write(
+    folder: UPath, scores: Mapping[str, Scores], report: Report, metrics: Mapping[str, Any]
+) -> None:
+    """Writes the results, given each split's scores.
+
+    `metrics.json` comes last, since it marks a run as finished.
+    """
+    test = scores["test"]
     tables.write(folder / "predictions.csv", test.columns, test.rows)
-    outputs.write(folder / "report.html", page)
+    if test.classes:
+        outputs.write(folder / outputs.PROBABILITIES, _probabilities(scores, test.classes))
+    else:
+        outputs.discard(folder / outputs.PROBABILITIES)
+    exhibits.write(folder, report.exhibits)
+    outputs.write(folder / "report.html", report.page)
     outputs.write_json(folder / "metrics.json", metrics)
+
+
+def _probabilities(scores: Mapping[str, Scores], classes: Sequence[str]) -> str:
+    """Returns `probabilities.csv`. It is unrounded, since rounding makes ties that change AUC."""
+    rows = (
+        (row["image"], split, row["label"], *(row["probabilities"][name] for name in classes))
+        for split, each in scores.items()
+        for row in each.rows
+    )
+    return tables.text([("image", "split", "label", *classes), *rows])
 
 
 def summary(task: Task, test: Metrics) -> Sequence[str]:

@@ -207,17 +207,24 @@ class _Training:
             on_test = dataclasses.replace(on_test, forward=trained.forward)
         on_test = dataclasses.replace(on_test, check_for_stop=trained.check_for_stop)
         facts = {"epochs": self.config.train.epochs, "step": step, "note": data.note}
-        metrics: dict[str, Any] = {}
-        if data.split("val"):
-            metrics["val"] = scoring.metrics_of(task.score(data, "val", on_val)) | facts
-        test = task.score(data, "test", on_test)
-        metrics |= {"test": scoring.metrics_of(test) | facts, "resumed_from_step": resumed_from}
-        settings = configs.flatten(self.config)
-        page = scoring.report(
-            self.folder.name, task, test, metrics, data, on_test, settings, history
+        runners = {"val": on_val, "test": on_test}
+        scores = {s: task.score(data, s, runners[s]) for s in runners if data.split(s)}
+        metrics: dict[str, Any] = {s: scoring.metrics_of(scores[s]) | facts for s in scores}
+        metrics["resumed_from_step"] = resumed_from
+        subject, settings = scoring.run_subject(self.config, task), configs.flatten(self.config)
+        report = scoring.report(
+            self.folder.name,
+            subject,
+            task,
+            scores["test"],
+            metrics,
+            data,
+            on_test,
+            settings,
+            history,
         )
         if is_lead():
-            scoring.write(self.folder, test, page, metrics)
+            scoring.write(self.folder, scores, report, metrics)
         barrier("results written")
         return open_run(self.folder)
 
