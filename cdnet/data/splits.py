@@ -113,7 +113,7 @@ def assign_folds(
         own = labels(group)
         # This sum ranks the folds by the growth of their squared shares of the classes.
         costs = {name: sum(held[name][c] / totals[c] ** 2 for c in own) for name in held}
-        fold = min(held, key=lambda name: (costs[name], sizes[name]))  # noqa: B023
+        fold = min(held, key=lambda name: (costs[name], sizes[name]))
         held[fold].update(own)
         sizes[fold] += len(group)
         split |= dict.fromkeys((photo.name for photo in group), fold)

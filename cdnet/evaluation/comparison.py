@@ -22,7 +22,9 @@ def dispersion(outcomes: Outcomes) -> float:
     """
     mean, count = outcomes.mean(), outcomes.shape[1]
     missing = (outcomes * (1.0 - outcomes)).mean()  # The variance is mean * (1 - mean) less this.
-    return float(1 - missing / (mean * (1 - mean)) * count / (count + PRIOR_PHOTOS)) if missing else 1
+    return (
+        float(1 - missing / (mean * (1 - mean)) * count / (count + PRIOR_PHOTOS)) if missing else 1
+    )
 
 
 def mean_score(means: Sequence[float], count: float) -> tuple[float, float, float]:
@@ -33,9 +35,7 @@ def mean_score(means: Sequence[float], count: float) -> tuple[float, float, floa
     """
     mean, seeds, seed_margin = float(np.mean(means)), len(means), 0.0
     if seeds > 1:
-        seed_margin = (
-            scipy.special.stdtrit(seeds - 1, 0.975) * np.std(means, ddof=1) / seeds**0.5
-        )
+        seed_margin = scipy.special.stdtrit(seeds - 1, 0.975) * np.std(means, ddof=1) / seeds**0.5
     below, above = (
         math.hypot(end - mean, seed_margin) for end in wilson_interval(mean * count, count)
     )

@@ -49,6 +49,14 @@ def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str
     return Chart(column, paint, (5, 2.8))
 
 
+def of_runs(histories: Mapping[str, Sequence[History]], metrics: Sequence[str]) -> list[Chart]:
+    """Returns overlaid curves of each of these metrics, in training and in validation."""
+    recorded = {column for group in histories.values() for column in group[0][-1]}
+    titles = {name: f"Training {name}" for name in metrics}
+    titles |= {f"val_{name}": f"Validation {name}" for name in metrics}
+    return [overlaid(histories, name, titles[name]) for name in titles if name in recorded]
+
+
 def boxes(name: str, values: Mapping[str, Sequence[float]], title: str) -> Chart:
     """Returns a box plot of each group's values, with the values themselves as dots."""
 

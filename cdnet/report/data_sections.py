@@ -16,7 +16,7 @@ SAMPLE_SIDE = 224  # In pixels.
 
 def counts(data: Dataset) -> Section:
     """Returns the table of the photos of each class in each split."""
-    splits = [split for split in ("train", "val", "test") if data.split(split)]
+    splits = [split for split in data.findings.counts if data.split(split)]
     tally = collections.Counter((c, photo.split) for photo in data.photos for c in photo.classes)
     classes = sorted({name for name, _ in tally} - {NO_CLASS})
     rows = [(name, [tally[name, split] for split in splits]) for name in classes]

@@ -36,6 +36,12 @@ def read(path: UPath) -> list[dict[str, str]]:
     return [{column: unescape(cell) for column, cell in row.items()} for row in rows]
 
 
+def cells(path: UPath) -> list[list[str]]:
+    """Returns the lines of a table that `text` made, starting with its header."""
+    lines = csv.reader(io.StringIO(path.read_bytes().decode(paths.ENCODING), newline=""))
+    return [list(map(unescape, line)) for line in lines]
+
+
 def write(path: UPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Writes these columns of the rows to a CSV file, as `outputs.write` does."""
     stream(file := io.StringIO(), columns, rows)

@@ -47,7 +47,7 @@ class Measure(NamedTuple):
 
     key: str  # Its name in `metrics.json`.
     title: str
-    show: Callable[[float], Cell]
+    show: Callable[[float | None], Cell]
 
 
 class PhotoScore(NamedTuple):
@@ -181,9 +181,13 @@ class Task(abc.ABC):
         """Returns any further lines about the metrics, for a terminal."""
         return []
 
-    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
-        """Returns the report's sections on the test split. Training curves follow the first."""
+    def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
+        """Returns the report's sections that need no model. Training curves follow the first."""
         return [Section(text=f"The model has {self.headline(scores.metrics)}.")]
+
+    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+        """Returns all of the report's sections on the test split."""
+        return self.score_sections(scores, data)
 
     # Sweeps, comparisons and folds. A task that has `measures` implements these.
 
@@ -204,6 +208,14 @@ class Task(abc.ABC):
     def class_recalls(self, metrics: Metrics) -> dict[str, float]:
         """Returns the recall of each class that has photos, if the task has such classes."""
         return {}
+
+    def combined_with(self, others: Sequence[Self]) -> Self:
+        """Returns a task that describes the pooled answers of this fold's model and the others'."""
+        return self
+
+    def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
+        """Returns the scores of all folds' test photos. Their cells are text, as files have it."""
+        raise NotImplementedError
 
     # Predicting. `pool`, `heat_map_weights` and `export_outputs` are traced by JAX.
 

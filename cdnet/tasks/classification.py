@@ -165,6 +165,10 @@ class Classification(LabelTask):
         columns += ["severity", "grade", "status"] if graded else ["status"]
         return Scores(figures, columns, rows, self.class_names)
 
+    def pooled_metrics(self, rows: list[Row]) -> Metrics:
+        graded = [row for row in rows if row.get("severity")]
+        return self._class_metrics(rows, set()) | (self._grade_metrics(graded) if graded else {})
+
     def _class_metrics(self, rows: list[Row], copied: set[str]) -> Metrics:
         def summary(rows: list[Row]) -> Metrics:
             columns = ("label", "prediction", "original")
@@ -206,7 +210,7 @@ class Classification(LabelTask):
             )
         return lines
 
-    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+    def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
         figures, sections = scores.metrics, []
         if "accuracy" in figures:
             sections += classification_report.class_sections(figures)
@@ -214,7 +218,7 @@ class Classification(LabelTask):
             sections += self.mistakes_section(scores.rows, data), self.confidence_section(figures)
         if "grades" in figures:
             sections.append(classification_report.grade_section(figures["grades"]))
-        return [*sections, self.explained_section(scores.rows, data, run_model)]
+        return sections
 
     @property
     def heat_map_count(self) -> int:

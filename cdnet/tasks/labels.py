@@ -1,5 +1,6 @@
 """What the tasks that put labels on whole photos have in common."""
 
+import abc
 import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -7,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import NO_CLASS, Photo
+from cdnet.data.listing import NO_CLASS, NO_LABELS, Photo
 from cdnet.evaluation import confidence, ranking
 from cdnet.inference.runner import Runner
 from cdnet.report import class_charts, pages
@@ -16,7 +17,7 @@ from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
 from cdnet.tasks.answers import Answer
-from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Task
+from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Task
 
 MISTAKES_SHOWN = 24
 EXPLAINED = 6
@@ -157,6 +158,10 @@ class LabelTask(Task):
             id="mistakes",
         )
 
+    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+        explained = self.explained_section(scores.rows, data, run_model)
+        return [*self.score_sections(scores, data), explained]
+
     def explained_section(self, rows: Sequence[Row], data: Dataset, run_model: Runner) -> Section:
         """Returns the report's section that shows the heat maps of a few test photos."""
         test, figures = data.split("test"), []
@@ -181,7 +186,42 @@ class LabelTask(Task):
         return PhotoScore(cells["label"], float(cells["label"] == cells["prediction"]))
 
     def class_recalls(self, metrics: Metrics) -> dict[str, float]:
-        return {name: each["recall"] for name, each in metrics["per_class"].items() if each["count"]}
+        return {
+            name: each["recall"] for name, each in metrics["per_class"].items() if each["count"]
+        }
+
+    def combined_with(self, others: Sequence[Self]) -> Self:
+        """It knows every fold's classes. Each fold has applied its own temperature already."""
+        folds = [self, *others]
+        return dataclasses.replace(
+            self,
+            class_names=sorted({name for fold in folds for name in fold.class_names}),
+            temperature=1.0 if all(fold.is_calibrated for fold in folds) else None,
+        )
+
+    def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
+        """A class that a fold's model never learnt has a probability of 0 in that fold."""
+        cells = [row for fold in folds for row in fold.rows]
+        by_name = {photo.name: photo for photo in data.photos}
+        photos, zeros = [by_name[row["image"]] for row in cells], dict.fromkeys(self.class_names, 0)
+        rows = [
+            row
+            | {
+                "confidence": float(row["confidence"]),
+                "probabilities": zeros | row["probabilities"],
+                "true": [label for label in photo.classes if label != NO_LABELS],
+                "original": original,
+            }
+            for row, photo, original in zip(cells, photos, data.originals(photos), strict=True)
+        ]
+        unknown = {name for fold in folds for name in fold.metrics["classes_not_in_training"]}
+        figures = self.pooled_metrics(rows) | {"classes_not_in_training": sorted(unknown)}
+        columns = list(dict.fromkeys(column for fold in folds for column in fold.columns))
+        return Scores(figures, columns, rows, self.class_names)
+
+    @abc.abstractmethod
+    def pooled_metrics(self, rows: list[Row]) -> Metrics:
+        """Returns the metrics of the rows that `combine` has read."""
 
     def wording(self, answer: Answer) -> list[str]:
         if answer.confidence is None:

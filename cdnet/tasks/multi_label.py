@@ -153,6 +153,14 @@ class MultiLabel(LabelTask):
         columns = ["image", "label", "prediction", "confidence", *self._probability_columns]
         return Scores(figures, [*columns, "status"], rows, self.class_names)
 
+    def combined_with(self, others: Sequence[Self]) -> Self:
+        """Each fold has applied thresholds of its own."""
+        return dataclasses.replace(super().combined_with(others), thresholds=[])
+
+    def pooled_metrics(self, rows: list[Row]) -> Metrics:
+        labelled = [row | {"labels": row["prediction"].split(SEPARATOR)} for row in rows]
+        return self._summary(labelled) | self.confidence_metrics(rows)
+
     def _summary(self, rows: Sequence[Row]) -> Metrics:
         """Returns the metrics over the model's labels and any others that the photos have."""
         unknown = sorted({label for row in rows for label in row["true"]} - set(self.class_names))
@@ -160,7 +168,7 @@ class MultiLabel(LabelTask):
         true, predicted = (
             _multi_hot([row[key] for row in rows], names) for key in ("true", "labels")
         )
-        thresholds = dict(zip(self.class_names, self.thresholds, strict=True))
+        thresholds = dict(zip(self.class_names, self.thresholds, strict=False))
         per_class = {
             name: {
                 "count": int(true[:, index].sum()),
@@ -195,7 +203,7 @@ class MultiLabel(LabelTask):
             f"{metrics['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}),"
         )
 
-    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+    def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
         test = scores.metrics
         low, high = map(percent, test["accuracy_interval"])
         tiles = [
@@ -205,14 +213,15 @@ class MultiLabel(LabelTask):
             ("AUC", decimal(test["auc"]), "mean over labels"),
         ]
         text = "A photo counts for each label that it has. The lowest F1 comes first."
-        table = classification_report.class_table(test, "Label", ["threshold"])
+        table = classification_report.class_table(
+            test, "Label", ["threshold"] * bool(self.thresholds)
+        )
         return [
             Section(tiles=tiles),
             Section("Each label", text, table, id="classes"),
             self.ranking_section(scores.rows),
             self.mistakes_section(scores.rows, data),
             self.confidence_section(test),
-            self.explained_section(scores.rows, data, run_model),
         ]
 
     @property

@@ -170,15 +170,7 @@ class Segmentation(Task):
         rows = list(
             threads.map_ahead(lambda pair: self._compare(data, *pair), pairs, threads.FULL_SIZE)
         )
-        measured = [row for row in rows if "mask_percent" in row]
-        true, found = np.reshape(_severities(measured), (-1, 2)).T / 100
-        same_grade = [row["grade"] == row["mask_grade"] for row in measured]
-        figures = _mask_metrics(rows) | {
-            "leaf_iou": _mask_metrics(rows, "leaves")["iou"],
-            "severity_ccc": agreement.concordance(true, found),
-            "severity_mae": np.abs(true - found).mean() if measured else None,
-            "grade_accuracy": np.mean(same_grade) if measured else None,
-        }
+        figures = _mask_metrics(rows) | _leaf_metrics(rows) | _severity_metrics(rows)
         figures |= self.without_copies(rows, data.seen_before(split), _mask_metrics)
         columns = [*self.columns(Options()), "mask_percent", "mask_grade", "dice"]
         return Scores(figures, columns, rows)
@@ -218,7 +210,7 @@ class Segmentation(Task):
             words += f", concordance {decimal(metrics['severity_ccc'])},"
         return words
 
-    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+    def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
         test, leaves = scores.metrics, scores.metrics["count_with_lesions"]
         tiles = [
             ("Dice", decimal(test["dice"]), "lesion pixels, pooled"),
@@ -232,6 +224,9 @@ class Segmentation(Task):
         scatter = curves.scatter(
             "severity", points, "Severity by the mask, %", "Severity by the model, %"
         )
+        return [Section(tiles=tiles), Section("Severity", charts=[scatter], id="scatter")]
+
+    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
         worst, figures = sorted(scores.rows, key=lambda row: -row["wrong_share"])[:WORST_SHOWN], []
         for row, result in zip(worst, run_model([row["photo"] for row in worst]), strict=True):
             true, small = data.mask(row["photo"]), data.preview(row["photo"])
@@ -247,11 +242,7 @@ class Segmentation(Task):
             "These photos have the largest share of wrong lesion pixels. Lesions are magenta, and "
             "the background is dimmed."
         )
-        return [
-            Section(tiles=tiles),
-            Section("Severity", charts=[scatter], id="scatter"),
-            Section("Worst masks", text, figures=figures),
-        ]
+        return [*self.score_sections(scores, data), Section("Worst masks", text, figures=figures)]
 
     def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
         """As in the mean Dice, only the leaves that have lesions count."""
@@ -260,6 +251,25 @@ class Segmentation(Task):
 
     def effective_count(self, metrics: Metrics) -> float:
         return metrics["count_with_lesions"]
+
+    def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
+        rows = [
+            {name: cell for name, cell in row.items() if cell}
+            | {name: float(row[name]) for name in ("severity_percent", "mask_percent") if row[name]}
+            for fold in folds
+            for row in fold.rows
+        ]
+        rows = [{"severity_percent": None, "grade": None} | row for row in rows]
+        pixels = [fold.metrics["pixels"] for fold in folds]
+        counts = [fold.metrics["count_with_lesions"] for fold in folds]
+        means = [fold.metrics["mean_dice"] or 0 for fold in folds]
+        figures = _mask_metrics(pixels) | _leaf_metrics(pixels) | _severity_metrics(rows)
+        figures |= {
+            "count": len(rows),
+            "count_with_lesions": sum(counts),
+            "mean_dice": np.average(means, weights=counts) if any(counts) else None,
+        }
+        return Scores(figures, folds[0].columns, rows)
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]:
         """The last feature map is pooled over the leaf alone."""
@@ -322,6 +332,23 @@ def _cached_masks(data: Dataset, photos: Sequence[Photo]) -> Column:
 
 def _mask_metrics(rows: Sequence[Row], region: str = "lesions") -> Metrics:
     return agreement.mask_metrics(np.array([row[region] for row in rows]))
+
+
+def _leaf_metrics(rows: Sequence[Row]) -> Metrics:
+    """Returns the IoU of the leaves, and the sums of pixels from which folds are pooled."""
+    sums = {key: np.sum([row[key] for row in rows], 0).tolist() for key in ("lesions", "leaves")}
+    return {"leaf_iou": _mask_metrics(rows, "leaves")["iou"], "pixels": sums}
+
+
+def _severity_metrics(rows: Sequence[Row]) -> Metrics:
+    measured = [row for row in rows if "mask_percent" in row]
+    true, found = np.reshape(_severities(measured), (-1, 2)).T / 100
+    same_grade = [row["grade"] == row["mask_grade"] for row in measured]
+    return {
+        "severity_ccc": agreement.concordance(true, found),
+        "severity_mae": np.abs(true - found).mean() if measured else None,
+        "grade_accuracy": np.mean(same_grade) if measured else None,
+    }
 
 
 def _severities(rows: Sequence[Row]) -> list[tuple[float, float]]:

@@ -206,11 +206,8 @@ class Report:
             _name(row): [history for run in self.groups[row["row"]] for history in run.histories]
             for row in self.rows
         }
-        recorded = {column for group in histories.values() for column in group[0][-1]}
-        loss, *others = self.groups[self.rows[0]["row"]][0].task.training_metrics
-        titles = {name: f"Training {name}" for name in (loss, *others)}
-        titles |= {f"val_{name}": f"Validation {name}" for name in others}
-        return [curves.overlaid(histories, c, titles[c]) for c in titles if c in recorded]
+        task = self.groups[self.rows[0]["row"]][0].task
+        return curves.of_runs(histories, task.training_metrics)
 
 
 def _name(row: Row) -> str:
@@ -231,4 +228,6 @@ def _span(row: Row, column: str, show: Show) -> str:
 
 
 def _estimate(row: Row, column: str, show: Show) -> str:
-    return "undefined" if row[column] is None else f"{show(row[column])} ({_span(row, column, show)})"
+    return (
+        "undefined" if row[column] is None else f"{show(row[column])} ({_span(row, column, show)})"
+    )

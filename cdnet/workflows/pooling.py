@@ -10,10 +10,10 @@ from upath import UPath
 from cdnet import config as configs
 from cdnet.data.dataset import Dataset
 from cdnet.evaluation import comparison
-from cdnet.report import curves, exhibits, pages
+from cdnet.report import curves
 from cdnet.report.sections import Section, Table, number
 from cdnet.runtime import outputs, paths, tables
-from cdnet.tasks.base import Metrics, Scores, Task
+from cdnet.tasks.base import Metrics, Row, Scores, Task
 from cdnet.workflows import run_folder, scoring
 
 
@@ -26,19 +26,11 @@ def write(folder: UPath, config: ConfigDict, data: Dataset) -> None:
     if (name := f"{task.measures[0].key}_interval") not in test:
         test[name] = _interval(task, test, folds)
     metrics = {"test": test, "folds": [fold.metrics for fold in folds]}
-    first, *others = task.summary_sections(pooled, data)
+    first, *others = task.score_sections(pooled, data)
     sections = [first, _folds_section(task, places, metrics["folds"], test), *others]
-    page = pages.render(
-        "folds.html",
-        title=folder.name,
-        test=test,
-        folds=[place.name for place in places],
-        sections=sections,
-        findings=data.findings,
-        settings=configs.flatten(config),
-    )
-    exhibits.write(folder, [each for section in sections for each in section.exhibits])
-    scoring.write(folder, pooled, page, metrics)
+    subject, settings = scoring.run_subject(config, task), configs.flatten(config)
+    report = scoring.report_with(sections, folder.name, subject, task, metrics, data, settings)
+    scoring.write(folder, {"test": pooled}, report, metrics)
 
 
 def summary(task: Task, metrics: Metrics) -> str:
@@ -53,8 +45,18 @@ def summary(task: Task, metrics: Metrics) -> str:
 
 
 def _read(fold: UPath) -> Scores:
-    rows = [row | {"fold": fold.name} for row in tables.read(fold / "predictions.csv")]
-    return Scores(paths.read_json(fold / "metrics.json")["test"], list(rows[0]), rows)
+    """Returns a fold's scores on its test photos."""
+    rows: list[Row] = [row | {"fold": fold.name} for row in tables.read(fold / "predictions.csv")]
+    columns = list(rows[0])
+    if paths.exists(fold / outputs.PROBABILITIES):
+        # Its cells are read by their places, since a class may be called "label".
+        (_, _, _, *classes), *lines = tables.cells(fold / outputs.PROBABILITIES)
+        by_image = {image: cells for image, _, _, *cells in lines}
+        for row in rows:
+            row["probabilities"] = dict(
+                zip(classes, map(float, by_image[row["image"]]), strict=True)
+            )
+    return Scores(paths.read_json(fold / "metrics.json")["test"], columns, rows)
 
 
 def _interval(task: Task, test: Metrics, folds: Sequence[Scores]) -> Sequence[float] | None:

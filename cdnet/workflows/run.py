@@ -50,6 +50,6 @@ def open_run(folder: PathLike) -> Run:
     metrics, task = paths.read_json(path / "metrics.json"), run_folder.load_task(path)
     page = (file := path / "report.html").read_text(paths.ENCODING, "replace")
     lines = list(scoring.summary(task, metrics["test"]))
-    if folds := metrics.get("folds"):
-        lines.insert(1, pooling.summary(task, folds))
+    if "folds" in metrics:
+        lines.insert(1, pooling.summary(task, metrics))
     return Run(lines, page, file, path, metrics, task)

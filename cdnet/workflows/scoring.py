@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 from upath import UPath
 
+from cdnet.data import splits
 from cdnet.data.dataset import Dataset
 from cdnet.inference import forward
 from cdnet.inference.runner import Runner
@@ -55,8 +56,23 @@ def report(
 
     `subject` heads the page. It holds the words for "Model" and for "Data".
     """
+    sections = task.report(test, data, run_model)
+    return report_with(sections, title, subject, task, metrics, data, settings, history)
+
+
+def report_with(
+    first_sections: Sequence[Section],
+    title: str,
+    subject: Mapping[str, str],
+    task: Task,
+    metrics: Mapping[str, Any],
+    data: Dataset,
+    settings: Mapping[str, Any],
+    history: curves.History = (),
+) -> Report:
+    """Returns a report that has these sections, and then those on the statuses and the data."""
     val = metrics.get("val")
-    sections = [*task.report(test, data, run_model), _status_section(metrics["test"])]
+    sections = [*first_sections, _status_section(metrics["test"])]
     sections += data_sections.counts(data), task.samples(data)
     charts = curves.of_run(history, metrics["test"].get("step"))
     page = pages.render(
@@ -68,6 +84,7 @@ def report(
         sections=sections,
         remarks=_remarks(task, metrics["test"]),
         history=history,
+        folds=splits.fold_names(len(metrics.get("folds", ()))),
         curves=charts,
         findings=data.findings,
         settings=settings,

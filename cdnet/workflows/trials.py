@@ -112,7 +112,9 @@ def mean_score(runs: Sequence[Outcome], split: str) -> tuple[float, float, float
     if None in means:
         return None
     count = runs[0].effective_count(split)
-    if split == "test" and runs[0].scores:  # Val has no photos' scores, so gets the widest interval.
+    if (
+        split == "test" and runs[0].scores
+    ):  # Val has no photos' scores, so gets the widest interval.
         count /= statistics.fmean(
             comparison.dispersion(np.array([[each.score for each in run.scores.values()]]))
             for run in runs

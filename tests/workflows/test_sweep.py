@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -48,6 +50,8 @@ def test_a_sweep_in_parts_goes_on_past_a_failure(leaves, tmp_path, capsys):
     assert (other["row"], other["paper_accuracy"], base["difference"]) == ("'=<b>$x^$", "0.5", "")
     assert len({file.read_bytes() for file in tmp_path.glob("out/*/*/model/*.safetensors")}) == 4
     page = (tmp_path / "out/report.html").read_text()
+    assert [row["Runs"] for row in read_csv(tmp_path / "out/tables/details.csv")] == ["2", "2"]
+    assert [row["Paper"] for row in read_csv(tmp_path / "out/tables/results.csv")] == ["0.1", "0.5"]
     assert "too big, seed 1" in page and "<b>$x" not in page
 
     assert main([*words, "--config.train.learning_rate=0.5"]) == 2
@@ -90,6 +94,22 @@ def test_another_backbone_does_not_get_the_papers_figures(name):
 
     assert published() in (0.8832, 0.9976)
     assert published(**{"model.backbone": "resnet50"}) is None
+
+
+def test_the_help_recommends_a_config_that_has_a_sweep(capsys):
+    with pytest.raises(SystemExit):
+        main(["sweep", "--help"])
+    name = re.search(r"such\s+as\s+(\S+)\.", capsys.readouterr().out)[1]
+    assert sweep.plan(
+        name, {}, config.declared(name, "get_sweep", Sweep, ""), 1, paths.as_path("x")
+    )
+
+
+def test_a_row_without_pretrained_weights_is_known_by_its_settings():
+    rows = {"a": {}, "b": {"model.pretrained": False}}
+    rows["c"] = {"model.pretrained": False, "model.start_from": "run"}
+    runs = sweep.plan("ablations/modules", {}, Sweep(rows), 1, paths.as_path("x"))
+    assert [run.is_pretrained for run in runs] == [True, False, True]
 
 
 GRID = """
