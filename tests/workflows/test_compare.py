@@ -22,7 +22,7 @@ def copy(run, folder, change=lambda name, rows: rows):
 def test_runs_are_paired_on_the_photos_whose_bytes_and_labels_agree(classifier, tmp_path):
     tested = read_csv(classifier / "predictions.csv")
     other_files, relabelled = {row["image"] for row in tested[:3]}, tested[3]["image"]
-    wrong = {row["image"] for row in tested[::3]}
+    right = {row["image"] for row in tested[::2]}
 
     def change(name, rows):
         for number, row in enumerate(rows):
@@ -30,7 +30,8 @@ def test_runs_are_paired_on_the_photos_whose_bytes_and_labels_agree(classifier, 
                 {"digest": str(number)} if "digest" in row and row["image"] in other_files else {}
             )
             row |= {"label": "other"} if row["image"] == relabelled else {}
-            row |= {"prediction": "x"} if "prediction" in row and row["image"] in wrong else {}
+            if "prediction" in row:
+                row["prediction"] = row["label"] if row["image"] in right else "x"
             row["image"] = row["image"][::-1]
         return rows[::-1]
 
@@ -38,7 +39,7 @@ def test_runs_are_paired_on_the_photos_whose_bytes_and_labels_agree(classifier, 
         classifier, copy(classifier, tmp_path / "b", change), out=tmp_path / "out"
     )
     before = [float(row["label"] == row["prediction"]) for row in tested[4:]]
-    after = [r * (row["image"] not in wrong) for r, row in zip(before, tested[4:], strict=True)]
+    after = [float(row["image"] in right) for row in tested[4:]]
     row, wanted = table.rows[1], stats.ttest_rel(after, before).confidence_interval()
     assert (row["difference_low"], row["difference_high"]) == pytest.approx(tuple(wanted))
     assert (row["test_photos"], row["common_photos"]) == (len(tested), len(before))
