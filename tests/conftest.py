@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from cdnet.data import synthetic
 from cdnet.main import main
+from cdnet.report import charts
 from cdnet.runtime import paths
 from tests.emulator import bucket  # noqa: F401 (fixtures)
 from tests.helpers import LESIONS, train_words, write_masked
@@ -21,6 +22,16 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CDNET_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Rendering takes over a second a run, so charts are painted and then saved blank.
+
+    The runs of wider fixtures, and tests that are marked `real_charts`, render theirs.
+    """
+    if not request.node.get_closest_marker("real_charts"):
+        monkeypatch.setattr(charts, "render", lambda _: charts.Drawing("<svg></svg>", b"%PDF"))
 
 
 @pytest.fixture(scope="session")

@@ -73,13 +73,16 @@ def label(text: str) -> str:
 
 def render(figure: Any) -> Drawing:
     """Returns a Matplotlib figure in both formats, cropped to what it shows."""
+    from matplotlib import patheffects
     from matplotlib.text import Text
 
-    missing = set[str]()
+    missing, borrowing = set[str](), []
     for text in figure.findobj(Text):
         if fonts := {c: _font_with(c) for c in text.get_text() if not c.isascii()}:
             missing.update(character for character, font in fonts.items() if not font)
-            text.set_fontfamily([*dict.fromkeys(filter(None, [FONT, *fonts.values()])), "sans"])
+            if others := sorted({font for font in fonts.values() if font and font != FONT}):
+                text.set_fontfamily([FONT, *others, "sans-serif"])
+                borrowing.append(text)
     box = figure.get_tightbbox().padded(0.05)
 
     def saved(kind: str, *omitted: str) -> bytes:
@@ -88,6 +91,8 @@ def render(figure: Any) -> Drawing:
         return file.getvalue()
 
     svg = saved("svg", "Creator", "Date", "Format", "Type").decode()
+    for text in borrowing:  # Matplotlib embeds OpenType fonts wrongly, so these become outlines.
+        text.set_path_effects([patheffects.Normal()])
     return Drawing(svg, saved("pdf", "CreationDate"), "".join(sorted(missing)))
 
 

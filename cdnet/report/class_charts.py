@@ -1,7 +1,7 @@
 """Draw the charts that have a part for each class: confusion, ROC, precision–recall and samples."""
 
 import math
-import textwrap
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,7 +23,7 @@ def confusion(classes: Sequence[str], matrix: Sequence[Sequence[int]]) -> Chart:
     counts, size = np.array(matrix), len(classes)
     rows, columns = counts.nonzero()
     shares = counts[rows, columns] / counts.sum(1)[rows]
-    points = float(np.clip(480 / size, 12, 36)) if size <= MOST_NAMED else 600 / size  # Of a cell.
+    points = float(np.clip(260 / size, 12, 32)) if size <= MOST_NAMED else 600 / size  # Of a cell.
     font = min(9, 0.6 * points)
 
     def paint(axes: Any) -> None:
@@ -95,7 +95,7 @@ def _curves(axes: Any, curves: Mapping[str, tuple[Curve, float]], area: str, ste
 
 def samples(pictures: Sequence[tuple[str, Image.Image]]) -> Chart:
     """Returns square pictures in a grid, each above its name."""
-    names = [textwrap.wrap(label(name), 20) for name, _ in pictures]
+    names = [_lines(label(name)) for name, _ in pictures]
     columns = math.ceil(len(pictures) / math.ceil(len(pictures) / 6))
     across, down = 1.06, 1.12 + 0.11 * max(map(len, names))  # In the sides of a picture.
     width, height = columns * across, math.ceil(len(pictures) / columns) * down
@@ -109,3 +109,8 @@ def samples(pictures: Sequence[tuple[str, Image.Image]]) -> Chart:
         axes.set_axis_off()
 
     return Chart("samples", paint, (width * SAMPLE_INCHES, height * SAMPLE_INCHES))
+
+
+def _lines(name: str) -> list[str]:
+    """Breaks a name into lines as wide as a sample, after spaces or underscores if it can."""
+    return re.findall(r".{1,18}$|.{1,18}(?<=[ _])(?!_)|.{18}", name)

@@ -21,8 +21,10 @@ def counts(data: Dataset) -> Section:
     classes = sorted({name for name, _ in tally} - {NO_CLASS})
     rows = [(name, [tally[name, split] for split in splits]) for name in classes]
     rows.append(("All photos", [len(data.split(split)) for split in splits]))
-    header = "Class", *map(str.capitalize, splits), "Total"
-    cells = [(name, *map(number, each), number(sum(each))) for name, each in rows]
+    header = ["Class", *map(str.capitalize, splits)]
+    if len(splits) > 1:
+        header, rows = [*header, "Total"], [(name, [*each, sum(each)]) for name, each in rows]
+    cells = [(name, *map(number, each)) for name, each in rows]
     return Section("Photos of each class", table=Table("data", header, cells), id="data")
 
 

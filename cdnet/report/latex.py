@@ -30,7 +30,7 @@ _ESCAPES = str.maketrans(
 def escape(text: str) -> str:
     """Returns LaTeX that prints this text as it is, on one line."""
     text = re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).translate(_ESCAPES)
-    return re.sub(r"([-',])(?=\1)", r"\1{}", text)  # Pairs of these would become one sign.
+    return re.sub(r"([-',])(?=\1)", r"\1\\kern0pt ", text)  # Pairs of these would become one sign.
 
 
 def tabular(table: Table) -> str:

@@ -8,11 +8,11 @@ from cdnet.report.charts import Chart
 
 
 class Cell(str):
-    """A number as a page or LaTeX shows it. A CSV file gets the `value`, unrounded."""
+    """Text for a page or LaTeX, such as a rounded number. A CSV file gets the `value` instead."""
 
-    value: float | None
+    value: float | str | None
 
-    def __new__(cls, text: str, value: float | None = None) -> Self:
+    def __new__(cls, text: str, value: float | str | None = None) -> Self:
         cell = super().__new__(cls, text)
         cell.value = value
         return cell

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cdnet.report import class_charts
-from cdnet.report.sections import Section, Table, decimal, number, percent
+from cdnet.report.sections import Cell, Section, Table, decimal, number, percent
 from cdnet.tasks.base import Metrics
 
 PAIRS_SHOWN = 10
@@ -33,7 +33,6 @@ def class_sections(test: Metrics) -> list[Section]:
     pairs = [(*names, number(n), percent(share)) for *names, n, share in errors[:PAIRS_SHOWN]]
     header = "Label", "Taken for", "Photos", "Share of the label"
     confused = Table("confused_pairs", header, pairs, text_columns=2)
-    counted = Table("confusion_matrix", ("Label", *classes), [(n, *row) for n, row in by_label])
     return [
         Section(tiles=tiles),
         Section(
@@ -43,11 +42,19 @@ def class_sections(test: Metrics) -> list[Section]:
             "Confusion matrix",
             "Darker is a larger share of the row.",
             charts=[class_charts.confusion(classes, matrix)],
-            saved_only=[counted],
+            saved_only=[_matrix_table(classes, matrix)],
             id="confusion",
         ),
         Section("Most confused pairs", "" if pairs else "None.", confused),
     ]
+
+
+def _matrix_table(classes: Sequence[str], matrix: Sequence[Sequence[int]]) -> Table:
+    """In LaTeX the columns are numbered, since their names would not fit on a page."""
+    numbered = list(enumerate(classes, start=1))
+    header = "Label", *(Cell(str(place), name) for place, name in numbered)
+    rows = [(Cell(f"{place}. {name}", name), *matrix[place - 1]) for place, name in numbered]
+    return Table("confusion_matrix", header, rows)
 
 
 def class_table(test: Metrics, noun: str, more: Sequence[str] = ()) -> Table:

@@ -93,7 +93,7 @@ def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
         origin = "The backbone was pretrained" + (model.weights and f" ({model.weights})")
     else:
         origin = "It was not pretrained: all weights started at random"
-    place = " in ".join(filter(None, (config.data.name, config.data.path)))
+    place = config.data.path or config.data.name
     return {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
 
 

@@ -43,6 +43,7 @@ def visit(browser):
     return go
 
 
+@pytest.mark.real_charts
 def test_the_report_and_its_tables(manifest, tmp_path, visit):
     assert main(train_words(manifest, tmp_path)) == 0
     test = read_metrics(tmp_path)["test"]
@@ -52,12 +53,24 @@ def test_the_report_and_its_tables(manifest, tmp_path, visit):
 
     page = visit(tmp_path / "report.html")
     assert "<u>gone.png" in page.inner_text("body")
-    assert page.locator("#classes td:first-child").all_inner_texts() == sorted(NAMES)
+    worst_first = sorted(sorted(NAMES), key=lambda name: test["per_class"][name]["f1"])
+    assert page.locator("#classes td:first-child").all_inner_texts() == worst_first
+    assert [
+        row["Class"].lstrip("'") for row in read_csv(tmp_path / "tables/classes.csv")
+    ] == worst_first
+    for words in ("small_cnn", "not pretrained", str(manifest)):
+        assert words in page.inner_text("#subject")
+    statuses = page.locator("#statuses td:first-child").all_inner_texts()
+    assert set(statuses) == {row["status"] for row in read_csv(tmp_path / "predictions.csv")}
     assert f"{test['accuracy']:.1%}" in page.inner_text(".tiles")
     assert page.locator(".curves svg").count() == 4
     assert page.locator("#explained img").count() == 6
-    counts = page.locator("#confusion rect + text").all_text_contents()
-    assert list(map(int, counts)) == [n for row in test["confusion_matrix"] for n in row if n]
+    texts = page.locator("#confusion text").all_text_contents()
+    counts = [int(text) for text in texts if text.isdigit()]
+    assert counts == [n for row in test["confusion_matrix"] for n in row if n]
+    assert set(NAMES) <= set(texts)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_the_audit_page(manifest, tmp_path, visit):
