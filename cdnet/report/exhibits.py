@@ -34,5 +34,5 @@ def write(folder: UPath, exhibits: Iterable[Exhibit]) -> None:
 
 
 def _csv(table: Table) -> str:
-    rows = ([cell.value if isinstance(cell, Cell) else cell for cell in row] for row in table.rows)
-    return tables.text([table.header, *rows])
+    rows = table.header, *table.rows
+    return tables.text([c.value if isinstance(c, Cell) else c for c in row] for row in rows)

@@ -75,7 +75,7 @@ def events(run):
 
 def test_the_run_folder(straight):
     figures, rows = read_metrics(straight), read_csv(straight / "predictions.csv")
-    assert list(rows[0]) == ["image", "label", "prediction", "confidence"]
+    assert list(rows[0]) == ["image", "label", "prediction", "confidence", "status"]
     assert len({row["image"] for row in rows}) == figures["test"]["count"] == 16
     assert figures["test"]["accuracy"] == accuracy_score(
         *([r[c] for r in rows] for c in ("label", "prediction"))
