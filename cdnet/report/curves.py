@@ -42,7 +42,10 @@ def overlaid(histories: Mapping[str, Sequence[History]], column: str, title: str
         for number, (name, group) in enumerate(histories.items()):
             for index, history in enumerate(group):
                 text = None if index else f" {label(name)}"  # A leading underscore would hide it.
-                _line(axes, history, column, color=f"C{number}", linewidth=1, label=text, marker="")
+                dot = "." * (sum(column in row for row in history) == 1)  # A line needs two points.
+                _line(
+                    axes, history, column, color=f"C{number}", linewidth=1, label=text, marker=dot
+                )
         axes.set(xlabel="Epoch", ylabel=title)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 

@@ -20,6 +20,7 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         '"': r"\texttt{\char34}",
         "`": r"\textasciigrave{}",
+        "\N{MINUS SIGN}": "$-$",
         # At the start of a row, these would be read as part of the command before.
         "[": "{[}",
         "*": "{*}",

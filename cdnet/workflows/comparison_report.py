@@ -43,7 +43,7 @@ class Report:
 
     def lines(self) -> list[str]:
         """Returns a line for each row, and then the notes, for a terminal."""
-        main = self.measures[0]
+        main, best = self.measures[0], self.rows[0]
         if not self.is_ranked:
             return [*map(self._test_line, self.rows), *self.notes]
         lines = [
@@ -52,7 +52,7 @@ class Report:
         ]
         if not self.is_final:
             verdict = "A row is chosen once all runs have finished."
-        elif (best := self.rows[0])[main.key] is None:
+        elif self.split == "test":  # The folds' own test photos have ranked the rows.
             verdict = (
                 f"Chosen: {_name(best)}. Being the best of several, its figure is optimistic. Test "
                 "it on photos that were in no fold."
@@ -133,14 +133,14 @@ class Report:
     def _results(self) -> Table:
         """Returns the main measure, and the paper's figures each beside our own."""
         main, as_published = self.measures[0], functools.partial(percent, decimals=2)
-        title, columns = main.title, []
+        title, interval, columns = main.title, INTERVAL, []
         if self.is_ranked:
             heading = f"{self._photos.capitalize()} {_lower(title)}"
             columns += self._estimates(heading, f"val_{main.key}", main.show)
-            title = f"Test {_lower(title)}"
-        columns += self._estimates(title, main.key, main.show)
+            title, interval = f"Test {_lower(title)}", f"Its {INTERVAL}"
+        columns += self._estimates(title, main.key, main.show, interval)
         columns.append(self._column("Paper", "paper_accuracy", as_published))
-        columns += self._estimates("Difference", "difference", _points)
+        columns += self._estimates("Difference", "difference", _signed, f"Its {INTERVAL}")
         counts = {row[key] for row in self.rows for key in ("test_photos", "common_photos")}
         if len(counts - {None}) > 1:
             columns.append(self._column("Photos", "test_photos", number))
@@ -161,9 +161,11 @@ class Report:
     def _column(self, title: str, key: str, show: Show) -> list[str]:
         return [title, *("" if row.get(key) is None else show(row[key]) for row in self.rows)]
 
-    def _estimates(self, title: str, key: str, show: Show) -> list[list[str]]:
+    def _estimates(
+        self, title: str, key: str, show: Show, interval: str = INTERVAL
+    ) -> list[list[str]]:
         spans = ("" if row[key] is None else _span(row, key, show) for row in self.rows)
-        return [self._column(title, key, show), [INTERVAL, *spans]]
+        return [self._column(title, key, show), [interval, *spans]]
 
     def _table(self, name: str, columns: list[list[str]]) -> Table:
         """Returns a table of the columns that are not empty. Each starts with its title."""
@@ -220,6 +222,12 @@ def _lower(title: str) -> str:
 
 def _points(difference: float) -> Cell:
     return Cell(f"{100 * difference:+.1f}", 100 * difference)
+
+
+def _signed(difference: float) -> Cell:
+    """Returns points with a true minus sign, which a terminal may lack."""
+    points = _points(difference)
+    return Cell(points.replace("-", "\N{MINUS SIGN}"), points.value)
 
 
 def _span(row: Row, column: str, show: Show) -> str:

@@ -27,7 +27,9 @@ def write(folder: UPath, config: ConfigDict, data: Dataset) -> None:
         test[name] = _interval(task, test, folds)
     metrics = {"test": test, "folds": [fold.metrics for fold in folds]}
     first, *others = task.score_sections(pooled, data)
-    sections = [first, _folds_section(task, places, metrics["folds"], test), *others]
+    histories = {place.name: [run_folder.read_history(place)] for place in places}
+    training = Section("Training", charts=curves.of_runs(histories, task.training_metrics))
+    sections = [first, _folds_section(task, places, metrics["folds"], test), training, *others]
     subject, settings = scoring.run_subject(config, task), configs.flatten(config)
     report = scoring.report_with(sections, folder.name, subject, task, metrics, data, settings)
     scoring.write(folder, {"test": pooled}, report, metrics)
@@ -87,10 +89,8 @@ def _folds_section(
     rows = [row(place.name, figures) for place, figures in zip(places, folds, strict=True)]
     rows += [["Mean", "", *means], ["Standard deviation", "", *deviations], row("Pooled", test)]
     header = "Fold", "Photos", *(measure.title for measure in task.measures)
-    histories = {place.name: [run_folder.read_history(place)] for place in places}
     main, text = task.measures[0], ""
     if interval := test[f"{main.key}_interval"]:
         low, high = map(main.show, interval)
         text = f"{main.title}, pooled, has a 95% interval of {low} to {high}."
-    charts = curves.of_runs(histories, task.training_metrics)
-    return Section("Each fold", text, Table("folds", header, rows), charts=charts, id="folds")
+    return Section("Each fold", text, Table("folds", header, rows), id="folds")

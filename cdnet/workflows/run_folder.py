@@ -38,6 +38,7 @@ WRITTEN = (
     *RESULTS,
     "config.json",
     "history.csv",
+    outputs.PROBABILITIES,
     "checkpoints",
     EVENTS,
     run_split.SPLIT,
@@ -211,12 +212,12 @@ def _warn_of_new_parts(before: int, now: int) -> None:
 
 def is_finished(folder: UPath, config: ConfigDict) -> bool:
     """Returns whether the folder has all results for this config's epochs and grades."""
-    if folds := outputs.fold_folders(folder):
-        is_pooled = all(paths.exists(folder / name) for name in outputs.SCORE_FILES)
-        return is_pooled and all(is_finished(fold, config) for fold in folds)
-    if not all(paths.exists(folder / name) for name in (*RESULTS, "model/model.json")):
+    if not all(paths.exists(folder / name) for name in outputs.SCORE_FILES):
         return False
-    if (task := model_folder.load_task(folder)).with_settings(config) != task:
+    if folds := outputs.fold_folders(folder):
+        if not all(is_finished(fold, config) for fold in folds):
+            return False
+    elif not paths.exists(folder / "model" / "model.json") or (task := model_folder.load_task(folder)).with_settings(config) != task:
         return False
     return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
 

@@ -45,7 +45,7 @@ def test_runs_are_paired_on_the_photos_whose_bytes_and_labels_agree(classifier, 
     assert (row["test_photos"], row["common_photos"]) == (len(tested), len(before))
     assert f"in common: {len(before)} of" in str(table) and "mask of 1 test" in str(table)
     assert read_csv(tmp_path / "out/tables/results.csv")[1]["In common"] == str(len(before))
-    for name in ("report.html", "tables/results.tex", "tables/classes.csv", "figures/box_plot.svg"):
+    for name in ("report.html", "tables/results.tex", "tables/classes.csv", "tables/details.tex"):
         assert "(no pretraining)" in (tmp_path / "out" / name).read_text()
     assert str(table).count("(no pretraining)") == 2
     assert read_csv(tmp_path / "out/results.csv")[0]["pretrained"] == "False"
