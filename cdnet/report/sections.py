@@ -1,16 +1,33 @@
-"""The parts from which a task builds its sections of a report. All of their text is escaped."""
+"""The parts from which a report is built. All of their text is escaped."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from markupsafe import Markup
+from cdnet.report.charts import Chart
+
+
+class Cell(str):
+    """Text for a page or LaTeX, such as a rounded number. A CSV file gets the `value` instead."""
+
+    value: float | str | None
+
+    def __new__(cls, text: str, value: float | str | None = None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value = value
+        return cell
 
 
 class Table(NamedTuple):
+    """A table for a page. Its files are `tables/<name>.csv` and `.tex`."""
+
+    name: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     text_columns: int = 1  # This many come first. The others hold numbers, and align right.
+
+
+Exhibit = Chart | Table  # What a report also saves as files.
 
 
 class Figure(NamedTuple):
@@ -30,14 +47,27 @@ class Section:
     text: str = ""
     table: Table | None = None
     tiles: Sequence[tuple[str, str, str]] = ()  # Each has a name, a large value and a small note.
-    chart: Markup | None = None
+    charts: Sequence[Chart] = ()
     figures: Sequence[Figure] = ()
+    saved_only: Sequence[Exhibit] = ()  # The page shows these in another form, or only in part.
     id: str = ""  # The anchor by which a link can point to the section.
 
+    @property
+    def exhibits(self) -> list[Exhibit]:
+        """What the section adds to `figures/` and `tables/`. Its tiles are the table "metrics"."""
+        tiles = [(name, note, value) for name, value, note in self.tiles]
+        metrics = Table("metrics", ("Metric", "Note", "Value"), tiles, text_columns=2)
+        filled = [table for table in (metrics, self.table) if table and table.rows]
+        return [*self.charts, *filled, *self.saved_only]
 
-def percent(fraction: float | None, decimals: int = 1) -> str:
-    return "undefined" if fraction is None else f"{fraction:.{decimals}%}"
+
+def percent(fraction: float | None, decimals: int = 1) -> Cell:
+    return Cell("undefined" if fraction is None else f"{fraction:.{decimals}%}", fraction)
 
 
-def decimal(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
+def decimal(value: float | None) -> Cell:
+    return Cell("undefined" if value is None else f"{value:.3f}", value)
+
+
+def number(value: float) -> Cell:
+    return Cell(f"{value:,}", value)

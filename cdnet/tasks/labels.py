@@ -1,5 +1,6 @@
 """What the tasks that put labels on whole photos have in common."""
 
+import abc
 import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -7,16 +8,16 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import Photo
-from cdnet.evaluation import confidence
+from cdnet.data.listing import NO_CLASS, NO_LABELS, Photo
+from cdnet.evaluation import confidence, ranking
 from cdnet.inference.runner import Runner
-from cdnet.report import pages
+from cdnet.report import class_charts, pages
 from cdnet.report.sections import Figure, Section, Table, percent
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
 from cdnet.tasks.answers import Answer
-from cdnet.tasks.base import Metrics, Row, Task
+from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Task
 
 MISTAKES_SHOWN = 24
 EXPLAINED = 6
@@ -24,7 +25,10 @@ EXPLAINED = 6
 
 @dataclasses.dataclass(frozen=True)
 class LabelTask(Task):
-    """A task whose table of scores has a "label", a "prediction" and a "confidence"."""
+    """A task whose table of scores has a "label", a "prediction" and a "confidence".
+
+    Its rows also hold each photo's "true" labels, and the model's "probabilities" by class.
+    """
 
     temperature: float | None = None  # It divides the logits, and is None if uncalibrated.
 
@@ -39,6 +43,13 @@ class LabelTask(Task):
         ),
     }
     training_metrics: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+    measures: ClassVar[tuple[Measure, ...]] = (
+        Measure("accuracy", "Accuracy", percent),
+        Measure("precision", "Precision", percent),
+        Measure("recall", "Recall", percent),
+        Measure("f1", "F1", percent),
+        Measure("macro_f1", "Macro F1", percent),
+    )
     page_legend: ClassVar[str] = "Red marks what speaks most for the diagnosis."
 
     def has_known_label(self, photo: Photo) -> bool:
@@ -76,6 +87,22 @@ class LabelTask(Task):
             )
         return []
 
+    def with_areas(self, metrics: Metrics, rows: Sequence[Row]) -> Metrics:
+        """Returns the metrics of these rows with their AUC and average precision."""
+        return ranking.with_areas(metrics, _rankings(rows))
+
+    def ranking_section(self, rows: Sequence[Row]) -> Section:
+        """Returns the report's section with the ROC and precision–recall curves."""
+        title = "ROC and precision–recall"
+        if not (rankings := dict(sorted(_rankings(rows).items(), key=lambda item: item[1].auc))):
+            return Section(title, "There are no curves, since all photos have the same label.")
+        text = (
+            "Each curve is one class against the rest, and the lowest AUC comes first. AUC is the "
+            "area under the ROC curve, and average precision (AP) that under the other."
+        )
+        charts = class_charts.roc(rankings), class_charts.precision_recall(rankings)
+        return Section(title, text, charts=charts, id="roc")
+
     def confidence_metrics(self, rows: Sequence[Row]) -> Metrics:
         """Returns how well the confidence and the status tell right answers from wrong ones."""
         confidences = np.array([row["confidence"] for row in rows])
@@ -99,25 +126,41 @@ class LabelTask(Task):
         if (accuracy := metrics["accuracy_when_ok"]) is not None:
             text += f" Of the answers that are ok, {percent(accuracy)} are right."
         rows = [
-            (f"{row['confidence']:.2%}", percent(row["coverage"]), percent(row["accuracy"]))
+            (percent(row["confidence"], 2), percent(row["coverage"]), percent(row["accuracy"]))
             for row in metrics["accuracy_by_coverage"]
         ]
         header = "Confidence of at least", "Share of the photos", "Their accuracy"
-        return Section("Confidence", text, Table(header, rows, text_columns=0), id="coverage")
+        return Section("Confidence", text, Table("confidence", header, rows, 0), id="coverage")
 
     def mistakes_section(self, rows: Sequence[Row], data: Dataset) -> Section:
         """Returns the report's section that shows the most confident wrong answers."""
         wrong = [row for row in rows if row["prediction"] != row["label"]]
-        worst = sorted(wrong, key=lambda row: -row["confidence"])[:MISTAKES_SHOWN]
+        wrong.sort(key=lambda row: -row["confidence"])
+        worst = wrong[:MISTAKES_SHOWN]
         figures = [
             _figure(pages.thumbnail(pixels), row)
             for row, pixels in zip(worst, data.cache.read([r["image"] for r in worst]), strict=True)
         ]
         text = (
             f"These are the {len(worst)} most confident of {len(wrong):,} mistakes, as the model "
-            "saw them. A wrong label often shows up here."
+            "saw them. A wrong label often shows up here. tables/mistakes.csv lists them all."
         )
-        return Section("Worst mistakes", text if wrong else "None.", figures=figures)
+        header = "Image", "Label", "Taken for", "Status", "Confidence"
+        cells = [
+            (r["image"], r["label"], r["prediction"], r["status"], percent(r["confidence"]))
+            for r in wrong
+        ]
+        return Section(
+            "Worst mistakes",
+            text if wrong else "None.",
+            figures=figures,
+            saved_only=[Table("mistakes", header, cells, text_columns=4)],
+            id="mistakes",
+        )
+
+    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+        explained = self.explained_section(scores.rows, data, run_model)
+        return [*self.score_sections(scores, data), explained]
 
     def explained_section(self, rows: Sequence[Row], data: Dataset, run_model: Runner) -> Section:
         """Returns the report's section that shows the heat maps of a few test photos."""
@@ -139,9 +182,46 @@ class LabelTask(Task):
             lines.append(f"The model does not know {some(unknown)}, whose photos count as errors")
         return lines
 
-    @classmethod
-    def check_comparable(cls) -> None:
-        """Accepts any comparison."""
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore:
+        return PhotoScore(cells["label"], float(cells["label"] == cells["prediction"]))
+
+    def class_recalls(self, metrics: Metrics) -> dict[str, float]:
+        return {
+            name: each["recall"] for name, each in metrics["per_class"].items() if each["count"]
+        }
+
+    def combined_with(self, others: Sequence[Self]) -> Self:
+        """It knows every fold's classes. Each fold has applied its own temperature already."""
+        folds = [self, *others]
+        return dataclasses.replace(
+            self,
+            class_names=sorted({name for fold in folds for name in fold.class_names}),
+            temperature=1.0 if all(fold.is_calibrated for fold in folds) else None,
+        )
+
+    def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
+        """A class that a fold's model never learnt has a probability of 0 in that fold."""
+        cells = [row for fold in folds for row in fold.rows]
+        by_name = {photo.name: photo for photo in data.photos}
+        photos, zeros = [by_name[row["image"]] for row in cells], dict.fromkeys(self.class_names, 0)
+        rows = [
+            row
+            | {
+                "confidence": float(row["confidence"]),
+                "probabilities": zeros | row["probabilities"],
+                "true": [label for label in photo.classes if label != NO_LABELS],
+                "original": original,
+            }
+            for row, photo, original in zip(cells, photos, data.originals(photos), strict=True)
+        ]
+        unknown = {name for fold in folds for name in fold.metrics["classes_not_in_training"]}
+        figures = self.pooled_metrics(rows) | {"classes_not_in_training": sorted(unknown)}
+        columns = list(dict.fromkeys(column for fold in folds for column in fold.columns))
+        return Scores(figures, columns, rows, self.class_names)
+
+    @abc.abstractmethod
+    def pooled_metrics(self, rows: list[Row]) -> Metrics:
+        """Returns the metrics of the rows that `combine` has read."""
 
     def wording(self, answer: Answer) -> list[str]:
         if answer.confidence is None:
@@ -158,6 +238,11 @@ class LabelTask(Task):
         if self.is_calibrated:
             return []
         return ["Its confidence is uncalibrated: it was trained with too few val photos, or none."]
+
+
+def _rankings(rows: Sequence[Row]) -> dict[str, ranking.Ranking]:
+    rows = [row for row in rows if row["label"] != NO_CLASS]
+    return ranking.by_class([row["true"] for row in rows], [row["probabilities"] for row in rows])
 
 
 def _figure(url: str, row: Row) -> Figure:

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
@@ -27,13 +28,13 @@ from cdnet.inference.runner import Runner
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.base import Head
 from cdnet.models.network import Outputs
-from cdnet.report import curves, pages, pictures
+from cdnet.report import curves, data_sections, pages, pictures
 from cdnet.report.sections import Figure, Section, decimal, percent
 from cdnet.runtime import threads
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key, between
 from cdnet.tasks.answers import Answer, Options, softmax
-from cdnet.tasks.base import Metrics, Row, Scores, Shape, Task
+from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Shape, Task
 from cdnet.training.step import Values
 
 GRADES = ("healthy", "mild", "medium", "severe")
@@ -41,6 +42,7 @@ MIN_LEAF_SHARE = 0.01  # With a smaller share of leaf pixels, a photo has no lea
 MIN_CONTRAST = 3  # With a smaller standard deviation, out of 255, a photo is one plain colour.
 BLANK_SHARE = 1 / 32  # This share of the training windows is replaced by a plain colour.
 WORST_SHOWN = 8
+SAMPLES_SHOWN = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +64,14 @@ class Segmentation(Task):
     }
     training_metrics: ClassVar[tuple[str, ...]] = ("loss", "dice")
     validation_metric: ClassVar[str] = "dice"
+    measures: ClassVar[tuple[Measure, ...]] = (
+        Measure("mean_dice", "Mean Dice", decimal),
+        Measure("dice", "Pooled Dice", decimal),
+        Measure("iou", "IoU", decimal),
+        Measure("severity_ccc", "Concordance", decimal),
+        Measure("severity_mae", "Mean error", functools.partial(percent, decimals=2)),
+        Measure("grade_accuracy", "Grades right", percent),
+    )
     keeps_aspect: ClassVar[bool] = True
     picture_side: ClassVar[int | None] = None
     page_title: ClassVar[str] = "Measure lesions"
@@ -160,15 +170,7 @@ class Segmentation(Task):
         rows = list(
             threads.map_ahead(lambda pair: self._compare(data, *pair), pairs, threads.FULL_SIZE)
         )
-        measured = [row for row in rows if "mask_percent" in row]
-        true, found = np.reshape(_severities(measured), (-1, 2)).T / 100
-        same_grade = [row["grade"] == row["mask_grade"] for row in measured]
-        figures = _mask_metrics(rows) | {
-            "leaf_iou": _mask_metrics(rows, "leaves")["iou"],
-            "severity_ccc": agreement.concordance(true, found),
-            "severity_mae": np.abs(true - found).mean() if measured else None,
-            "grade_accuracy": np.mean(same_grade) if measured else None,
-        }
+        figures = _mask_metrics(rows) | _leaf_metrics(rows) | _severity_metrics(rows)
         figures |= self.without_copies(rows, data.seen_before(split), _mask_metrics)
         columns = [*self.columns(Options()), "mask_percent", "mask_grade", "dice"]
         return Scores(figures, columns, rows)
@@ -192,13 +194,23 @@ class Segmentation(Task):
             row |= {"mask_percent": severity, "mask_grade": self._grade(severity)}
         return row
 
+    def samples(self, data: Dataset) -> Section:
+        """Shows photos from across the data, and then the same ones with their masks."""
+        photos = data.photos[:: max(1, len(data.photos) // SAMPLES_SHOWN)][:SAMPLES_SHOWN]
+        small = [(photo, data.preview(photo).pixels) for photo in photos]
+        shown = [("Photo", p, Image.fromarray(pixels)) for p, pixels in small]
+        shown += [("Mask", p, pictures.overlay(pixels, data.mask(p))) for p, pixels in small]
+        return data_sections.samples(
+            "These are the centres of a few photos and their masks.", shown
+        )
+
     def headline(self, metrics: Metrics) -> str:
         words = f"Dice {metrics['dice']:.3f}"
         if "severity_ccc" in metrics:
             words += f", concordance {decimal(metrics['severity_ccc'])},"
         return words
 
-    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
+    def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
         test, leaves = scores.metrics, scores.metrics["count_with_lesions"]
         tiles = [
             ("Dice", decimal(test["dice"]), "lesion pixels, pooled"),
@@ -209,7 +221,12 @@ class Segmentation(Task):
             ("Grades", percent(test["grade_accuracy"]), "agree with the mask's"),
         ]
         points = _severities([row for row in scores.rows if "mask_percent" in row])
-        scatter = curves.scatter(points, "By the mask, % of the leaf", "By the model")
+        scatter = curves.scatter(
+            "severity", points, "Severity by the mask, %", "Severity by the model, %"
+        )
+        return [Section(tiles=tiles), Section("Severity", charts=[scatter], id="scatter")]
+
+    def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
         worst, figures = sorted(scores.rows, key=lambda row: -row["wrong_share"])[:WORST_SHOWN], []
         for row, result in zip(worst, run_model([row["photo"] for row in worst]), strict=True):
             true, small = data.mask(row["photo"]), data.preview(row["photo"])
@@ -225,11 +242,34 @@ class Segmentation(Task):
             "These photos have the largest share of wrong lesion pixels. Lesions are magenta, and "
             "the background is dimmed."
         )
-        return [
-            Section(tiles=tiles),
-            Section("Severity", chart=scatter, id="scatter"),
-            Section("Worst masks", text, figures=figures),
+        return [*self.score_sections(scores, data), Section("Worst masks", text, figures=figures)]
+
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
+        """As in the mean Dice, only the leaves that have lesions count."""
+        has_lesions = float(cells["mask_percent"] or 0) > 0
+        return PhotoScore(cells["mask_percent"], float(cells["dice"])) if has_lesions else None
+
+    def effective_count(self, metrics: Metrics) -> float:
+        return metrics["count_with_lesions"]
+
+    def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
+        rows = [
+            {name: cell for name, cell in row.items() if cell}
+            | {name: float(row[name]) for name in ("severity_percent", "mask_percent") if row[name]}
+            for fold in folds
+            for row in fold.rows
         ]
+        rows = [{"severity_percent": None, "grade": None} | row for row in rows]
+        pixels = [fold.metrics["pixels"] for fold in folds]
+        counts = [fold.metrics["count_with_lesions"] for fold in folds]
+        means = [fold.metrics["mean_dice"] or 0 for fold in folds]
+        figures = _mask_metrics(pixels) | _leaf_metrics(pixels) | _severity_metrics(rows)
+        figures |= {
+            "count": len(rows),
+            "count_with_lesions": sum(counts),
+            "mean_dice": np.average(means, weights=counts) if any(counts) else None,
+        }
+        return Scores(figures, folds[0].columns, rows)
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]:
         """The last feature map is pooled over the leaf alone."""
@@ -292,6 +332,23 @@ def _cached_masks(data: Dataset, photos: Sequence[Photo]) -> Column:
 
 def _mask_metrics(rows: Sequence[Row], region: str = "lesions") -> Metrics:
     return agreement.mask_metrics(np.array([row[region] for row in rows]))
+
+
+def _leaf_metrics(rows: Sequence[Row]) -> Metrics:
+    """Returns the IoU of the leaves, and the sums of pixels from which folds are pooled."""
+    sums = {key: np.sum([row[key] for row in rows], 0).tolist() for key in ("lesions", "leaves")}
+    return {"leaf_iou": _mask_metrics(rows, "leaves")["iou"], "pixels": sums}
+
+
+def _severity_metrics(rows: Sequence[Row]) -> Metrics:
+    measured = [row for row in rows if "mask_percent" in row]
+    true, found = np.reshape(_severities(measured), (-1, 2)).T / 100
+    same_grade = [row["grade"] == row["mask_grade"] for row in measured]
+    return {
+        "severity_ccc": agreement.concordance(true, found),
+        "severity_mae": np.abs(true - found).mean() if measured else None,
+        "grade_accuracy": np.mean(same_grade) if measured else None,
+    }
 
 
 def _severities(rows: Sequence[Row]) -> list[tuple[float, float]]:
