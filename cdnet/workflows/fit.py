@@ -119,10 +119,11 @@ def log_network(network: Network, trainable: Variables, devices: Devices) -> Non
 
 
 def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data: Dataset) -> Rows:
-    """Returns the network's inputs for train and val: pixels or, if it is cut, features."""
+    """Returns the network's inputs for every split: pixels or, if it is cut, features."""
     if not network.cut:
         return data.cache
-    views = [*_training_views(config, data), *(photo.name for photo in data.split("val"))]
+    held_out = [*data.split("val"), *data.split("test")]
+    views = [*_training_views(config, data), *(photo.name for photo in held_out)]
     augmentation = Augmentation.from_config(config.augment)
     return features.build(network, frozen, data.cache, views, augmentation, all_hosts.group())
 

@@ -269,15 +269,19 @@ class _Training:
     def _score(
         self, model: Model, trained: Runner, history: list[Row], step: int, resumed_from: int
     ) -> Run:
-        """Scores val from its cached inputs and test from its pixels, and writes the results."""
+        """Scores val and test, and writes the results.
+
+        The saved model scores the test photos from their pixels. But a frozen backbone's features
+        are cached for them too, or they would take most of the time of every further seed or row.
+        """
         data, task = self.data, model.task
-        on_val = dataclasses.replace(trained, familiarity=model.familiarity)
-        on_test = scoring.runner(model, data, self.devices, self._largest_batch)
+        on_cached = dataclasses.replace(trained, familiarity=model.familiarity)
+        on_pixels = scoring.runner(model, data, self.devices, self._largest_batch)
         if not self.network.cut:  # Then validation has compiled the same program already.
-            on_test = dataclasses.replace(on_test, forward=trained.forward)
-        on_test = dataclasses.replace(on_test, check_for_stop=trained.check_for_stop)
+            on_pixels = dataclasses.replace(on_pixels, forward=trained.forward)
+        on_pixels = dataclasses.replace(on_pixels, check_for_stop=trained.check_for_stop)
         facts = {"epochs": self.config.train.epochs, "step": step, "note": data.note}
-        runners = {"val": on_val, "test": on_test}
+        runners = {"val": on_cached, "test": on_cached if self.network.cut else on_pixels}
         scores = {s: task.score(data, s, runners[s]) for s in runners if data.split(s)}
         metrics: dict[str, Any] = {s: scoring.metrics_of(scores[s]) | facts for s in scores}
         metrics["resumed_from_step"] = resumed_from
@@ -289,7 +293,7 @@ class _Training:
             scores["test"],
             metrics,
             data,
-            on_test,
+            on_pixels,
             settings,
             history,
         )

@@ -27,6 +27,7 @@ from tests.helpers import (
 )
 
 HEAD = {"model.p_fsa": True, "model.b_fsa": True, "model.ssr": True}
+TRAIN, HELD_OUT = 59, 8 + 16
 
 
 @pytest.fixture(scope="module")
@@ -88,15 +89,22 @@ def test_features_are_computed_once_and_agree_with_the_saved_model(
     leaves, earlier, tmp_path, computed
 ):
     assert main(train_words(leaves, tmp_path / "a", frozen(earlier, keep="last"))) == 0
-    assert len(computed) == 59 + 8
+    assert len(computed) == TRAIN + HELD_OUT
     assert main(train_words(leaves, tmp_path / "b", frozen(earlier, views=2) | {"seed": 1})) == 0
-    assert len(computed) == len(set(computed)) == 2 * 59 + 8
+    assert len(computed) == len(set(computed)) == 2 * TRAIN + HELD_OUT
     # Training saw val only as cached features. The saved model reads the files.
     val = [row for row in read_csv(tmp_path / "a" / "split.csv") if row["split"] == "val"]
     answers = cdnet.load(tmp_path / "a").predict((leaves / row["image"] for row in val), top=4)
     chances = [dict(answer.top)[row["label"]] for answer, row in zip(answers, val, strict=True)]
     from_features = float(read_csv(tmp_path / "a" / "history.csv")[-1]["val_loss"])
     assert -np.log(chances).mean() == pytest.approx(from_features, abs=1e-3)
+    # Test was scored from cached features too.
+    test = [r for r in read_csv(tmp_path / "a" / "probabilities.csv") if r["split"] == "test"]
+    answers = cdnet.load(tmp_path / "a").predict((leaves / row["image"] for row in test), top=4)
+    assert len(test) == 16
+    for answer, row in zip(answers, test, strict=True):
+        for label, chance in answer.top:
+            assert float(row[label]) == pytest.approx(chance, abs=1e-3)
     for name, before in weights(earlier).items():
         if name == "training/digests":
             continue
@@ -123,7 +131,7 @@ def test_the_last_stages_of_a_convolutional_backbone_learn_on_cached_features(
     leaves, earlier, tmp_path, computed
 ):
     assert main(train_words(leaves, tmp_path, frozen(earlier, tuned_blocks=2))) == 0
-    assert len(computed) == 59 + 8
+    assert len(computed) == TRAIN + HELD_OUT
     for name, before in weights(earlier).items():
         if "/backbone/" in name:  # Batch statistics count too.
             learns = name.split("/")[2][-1] in "34"
