@@ -24,7 +24,7 @@ from cdnet.runtime.hub import HubFile
 
 ROOT = Path(__file__).parents[1]
 OLDER, PINNED, NEWER = "a" * 40, "b" * 40, "c" * 40
-PUBLISHED = {name: spec.weights for name, spec in BACKBONES.items() if spec.weights}
+PUBLISHED = {n: s.weights for n, s in BACKBONES.items() if s.weights and s.weights.sha256}
 
 
 class Hub(http.server.HTTPServer):

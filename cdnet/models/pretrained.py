@@ -32,15 +32,15 @@ def find(backbone: str, local_file: str = "") -> Path:
     weights = BACKBONES[backbone].weights
     if weights is None:
         raise UserError(f"{backbone} has no pretrained weights. Set model.pretrained=False.")
-    pinned = HubFile(weights.repository, weights.revision, FILE)
-    if file := pinned.cached():
+    published = HubFile(weights.repository, weights.revision, FILE)
+    if file := published.cached():
         return file
     # Most commits change only the model card, so a copy of another commit may be the same file.
     file = HubFile(weights.repository, "main", FILE).cached()
     if file and _sha256(file) == weights.sha256:
         return file
     log.info("Downloading the weights %s (licence %s)", weights.repository, weights.licence)
-    return pinned.download(
+    return published.download(
         f"Check the connection, or fetch {FILE} from "
         f"https://huggingface.co/{weights.repository}/tree/{weights.revision} on another machine "
         "and pass --config.model.weights=FILE."

@@ -52,9 +52,14 @@ class Weights:
     """The pretrained weights in the `model.safetensors` of a Hugging Face repository."""
 
     repository: str
-    revision: str  # A full commit hash.
-    sha256: str  # The digest of the file at that commit.
-    licence: str  # The SPDX name of the licence that the model card gives.
+    revision: str  # A full commit hash, or "main" if the weights are not pinned.
+    sha256: str  # The digest of the file at that commit. It is empty if they are not pinned.
+    licence: str  # The SPDX name of the licence that the publisher gives.
+
+    @classmethod
+    def unpinned(cls, repository: str, licence: str) -> "Weights":
+        """Returns whatever the repository's main branch holds. A run records the file it got."""
+        return cls(repository, "main", "", licence)
 
 
 @dataclasses.dataclass(frozen=True)
