@@ -14,6 +14,7 @@ from upath import UPath
 
 from cdnet import tasks
 from cdnet.keys import GENERAL_KEYS
+from cdnet.models import backbones
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
@@ -123,6 +124,9 @@ def resolve(settings: Mapping[str, Any]) -> ConfigDict:
         if len({config[name] for name in MODULE_KEYS}) > 1:
             raise UserError(f"The switches {', '.join(MODULE_KEYS)} need model.head=mfa.")
         config.update_from_flattened_dict(dict.fromkeys(MODULE_KEYS, False))
+    if config.model.weights:
+        backbones.check_normalisation_is_known(config.model.backbone)
+    config.model.backbone = backbones.full_name(config.model.backbone)
     task = tasks.choose(config)
     check_all_used(config, task)
     task.check_config(config)

@@ -71,7 +71,7 @@ def build(
     name = (
         f"{architecture.backbone_name}-{checksum(frozen):08x}-{photos.size}px-v{decode.VERSION}"
         f"-{shape[0]}x{shape[1]}-{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
-    )
+    ).replace("/", "-")
     hosts.check_agree("the frozen backbone's weights or precision", name)
     packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32, VIEWS_PER_PACK)
     by_record = {record(view): view for view in views}

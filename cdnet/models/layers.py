@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cdnet.models.batch_norm import Activation
 from cdnet.models.cpu import fast_forms
 from cdnet.models.cpu.fast_forms import Maps, Padding
 from cdnet.models.gpu import convolution as gpu
@@ -39,6 +40,17 @@ class Conv(nn.Module):
         if self.bias:  # It is added in float32, so that its gradient is summed in float32.
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y.astype(dtype)
+
+
+def squeeze_and_excite(
+    x: Maps, width: int, activation: Activation, numerics: Numerics, names: tuple[str, str]
+) -> Maps:
+    """Scales each channel by a gate that is computed from all channels' means (arXiv 1709.01507).
+
+    Its two layers, with `width` channels between them, become part of the calling module.
+    """
+    y = Conv(width, 1, numerics, bias=True, name=names[0])(x.mean((1, 2), keepdims=True))
+    return x * nn.sigmoid(Conv(x.shape[-1], 1, numerics, bias=True, name=names[1])(activation(y)))
 
 
 def watch(module: nn.Module, name: str, x: Maps) -> Maps:

@@ -14,15 +14,14 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Array, Float, Shaped
 
-from cdnet.models import heads, host_init
-from cdnet.models.backbones import BACKBONES
+from cdnet.models import backbones, heads, host_init
 from cdnet.models.backbones.base import BackboneSpec
 from cdnet.models.cpu import fast_forms
 from cdnet.models.heads.base import COARSEST, Head
 from cdnet.models.layers import Maps
 from cdnet.models.numerics import Numerics
 from cdnet.runtime import precision
-from cdnet.runtime.errors import UserError, look_up
+from cdnet.runtime.errors import UserError
 
 CLASSIFIER = "classifier"  # The name of the main output layer.
 
@@ -45,11 +44,13 @@ class Architecture:
         """Returns the architecture that a config describes, with these output layers."""
         head, options = heads.named_in(config["model"])
         backbone, size = config["model"]["backbone"], config["data"]["image_size"]
-        return cls(backbone, head, FrozenDict(options), size, FrozenDict(outputs))
+        return cls(
+            backbones.full_name(backbone), head, FrozenDict(options), size, FrozenDict(outputs)
+        )
 
     @property
     def backbone(self) -> BackboneSpec:
-        return look_up("backbone", self.backbone_name, BACKBONES)
+        return backbones.named(self.backbone_name)
 
     @property
     def head(self) -> Head:
@@ -67,11 +68,10 @@ class Architecture:
         offered = self.backbone.strides
         wanted = [max(offered) if each == COARSEST else each for each in self.head.strides]
         if not set(wanted) <= set(offered):
-            fitting = [name for name, spec in BACKBONES.items() if set(wanted) <= set(spec.strides)]
+            fitting = backbones.choices(lambda spec: set(wanted) <= set(spec.strides))
             raise UserError(
                 f"The {self.head_name} head reads maps at the strides {wanted}, and "
-                f"{self.backbone_name} has {offered}. Set model.backbone to one of: "
-                f"{', '.join(fitting)}."
+                f"{self.backbone_name} has {offered}. Set model.backbone to one of: {fitting}."
             )
         return wanted
 

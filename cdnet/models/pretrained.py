@@ -7,7 +7,7 @@ import numpy as np
 import safetensors
 from flax import traverse_util
 
-from cdnet.models.backbones import BACKBONES
+from cdnet.models import backbones
 from cdnet.models.network import Variables
 from cdnet.runtime import paths
 from cdnet.runtime.console import log
@@ -29,7 +29,7 @@ def find(backbone: str, local_file: str = "") -> Path:
         if not Path(local_file).expanduser().is_file():
             raise UserError(f"model.weights names {local_file}, which is not a file.")
         return Path(local_file).expanduser()
-    weights = BACKBONES[backbone].weights
+    weights = backbones.named(backbone).weights
     if weights is None:
         raise UserError(f"{backbone} has no pretrained weights. Set model.pretrained=False.")
     published = HubFile(weights.repository, weights.revision, FILE)
@@ -45,6 +45,17 @@ def find(backbone: str, local_file: str = "") -> Path:
         f"https://huggingface.co/{weights.repository}/tree/{weights.revision} on another machine "
         "and pass --config.model.weights=FILE."
     )
+
+
+def describe(backbone: str, local_file: str = "") -> dict[str, str]:
+    """Returns what identifies the file that `find` gives, for a run to record."""
+    file, weights = find(backbone, local_file), backbones.named(backbone).weights
+    if local_file or weights is None:
+        return {"file": local_file, "sha256": _sha256(file)}
+    # Hugging Face's cache keeps each file in a folder that is named after its commit.
+    commit = weights.revision if weights.sha256 else file.parent.name
+    digest = weights.sha256 or _sha256(file)
+    return {"repository": weights.repository, "commit": commit, "sha256": digest}
 
 
 def _sha256(file: Path) -> str:

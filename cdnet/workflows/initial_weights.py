@@ -19,9 +19,18 @@ from cdnet.tasks.base import Task
 def pretrained_file(config: ConfigDict) -> Path | None:
     """Returns the file of weights that this config's backbone starts from, if there is one."""
     model = config.model
-    if Architecture.from_config(config).strides and model.pretrained and not model.start_from:
-        return pretrained.find(model.backbone, model.weights)
-    return None
+    return pretrained.find(model.backbone, model.weights) if _is_pretrained(config) else None
+
+
+def describe(config: ConfigDict) -> dict[str, str] | None:
+    """Returns the source and the digest of that file, if there is one."""
+    model = config.model
+    return pretrained.describe(model.backbone, model.weights) if _is_pretrained(config) else None
+
+
+def _is_pretrained(config: ConfigDict) -> bool:
+    has_backbone = bool(Architecture.from_config(config).strides)
+    return has_backbone and config.model.pretrained and not config.model.start_from
 
 
 def make(config: ConfigDict, network: Network, task: Task) -> Variables:

@@ -28,7 +28,7 @@ from cdnet.runtime.errors import UserError
 from cdnet.runtime.shared_folders import is_shared
 from cdnet.training.checkpoint_files import saved_steps
 from cdnet.training.history import EVENTS
-from cdnet.workflows import run_split
+from cdnet.workflows import initial_weights, run_split
 from cdnet.workflows.entry import PathLike
 
 RESULTS = ("model", *outputs.SCORE_FILES)
@@ -139,10 +139,12 @@ def begin(
         "head_options": head_options(config, stored),
         "precision": policy.precision,
         "norm_group": policy.norm_group,
+        "weights": stored.get("weights") if stored else initial_weights.describe(config),
         "has_own_folder": _has_own_folder(folder),
     }
     check_hosts_agree("the data", description["data"]["fingerprint"])
     check_hosts_agree("the precision that train.precision gives", policy.precision)
+    check_hosts_agree("the pretrained weights", (description["weights"] or {}).get("sha256"))
     finished = False
     if stored:
         _check_data(folder, stored["data"], description["data"])

@@ -45,6 +45,8 @@ def assert_same_function(fast, plain, *arguments, tolerance=5e-5):
         (3, (7, 7, 3, 5), 2),
         (5, (3, 3, 1, 5), 1),
         (5, (3, 3, 1, 5), 2),
+        (5, (5, 5, 1, 5), 1),
+        (5, (5, 5, 1, 5), 2),
         (3, (3, 3, 3, 8), 1),
         (2, (7, 7, 2, 1), 1),
         (128, (3, 3, 128, 130), 1),
@@ -71,6 +73,27 @@ def test_convolutions_with_bfloat16_factors(kernel, stride):
         normal(3, 7, 10, 8),
         normal(*kernel),
         tolerance=0.02,
+    )
+
+
+@pytest.mark.parametrize(
+    "kernel, stride, padding",
+    [
+        ((4, 4, 3, 5), 4, "VALID"),
+        ((3, 3, 3, 5), 2, "SAME"),
+        ((1, 1, 3, 5), 2, "SAME"),
+        ((5, 5, 1, 3), 2, "SAME"),
+        ((3, 3, 1, 3), 1, "SAME"),
+        ((7, 7, 1, 3), 1, None),
+        ((7, 7, 1, 3), 2, None),
+    ],
+)
+def test_other_paddings_and_wide_depthwise_windows(kernel, stride, padding):
+    assert_same_function(
+        lambda x, w: fast_forms.convolution(x, w, stride, padding=padding),
+        lambda x, w: fast_forms.xla_convolution(x, w, stride, padding=padding),
+        normal(2, 9, 10, 3),
+        normal(*kernel),
     )
 
 

@@ -46,6 +46,14 @@ class Stage:
     def owns(self, module: str) -> bool:
         return any(f"{module}.".startswith(f"{name}.") for name in self.modules)
 
+    def then(self, other: "Stage") -> "Stage":
+        """Returns one stage that applies this one and then the other."""
+        return Stage(
+            self.modules + other.modules,
+            other.stride,
+            lambda layers, x: other.apply(layers, self.apply(layers, x)),
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Weights:

@@ -7,14 +7,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
 from cdnet.models.batch_norm import TORCH_EPSILON, BatchNorm, standardise
 from cdnet.models.gpu.dense_block import Tree, in_one_buffer
 from cdnet.models.layers import Conv, Maps, max_pool, windows_2x2
 from cdnet.models.moments import Standardised, moving_average
 from cdnet.models.numerics import Numerics
 
-GROWTH = 32  # The number of channels that each layer adds.
+GROWTH = 32  # The number of channels that each layer adds, in all but DenseNet161.
 BOTTLENECK = 4 * GROWTH  # The number of channels between a layer's two convolutions.
 
 
@@ -24,13 +24,14 @@ class DenseLayer(nn.Module):
     numerics: Numerics
     train: bool
     epsilon: float = TORCH_EPSILON
+    growth: int = GROWTH
 
     @nn.compact
     def __call__(self, x: Any, skip_first_norm: bool = False) -> Maps:
         norm = functools.partial(BatchNorm, self.numerics, self.train, nn.relu, self.epsilon)
         x = x if skip_first_norm else norm(name="norm1")(x)
-        x = Conv(BOTTLENECK, 1, self.numerics, name="conv1")(x)
-        return Conv(GROWTH, 3, self.numerics, name="conv2")(norm(name="norm2")(x))
+        x = Conv(BOTTLENECK * self.growth // GROWTH, 1, self.numerics, name="conv1")(x)
+        return Conv(self.growth, 3, self.numerics, name="conv2")(norm(name="norm2")(x))
 
 
 class DenseBlock(nn.Module):
@@ -44,6 +45,7 @@ class DenseBlock(nn.Module):
     numerics: Numerics
     train: bool
     epsilon: float = TORCH_EPSILON
+    growth: int = GROWTH
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps | Standardised:
@@ -68,7 +70,7 @@ class DenseBlock(nn.Module):
         self, params: list[Tree], running: list[Tree], x: Maps
     ) -> tuple[Maps | Standardised, list[Tree]]:
         """Returns the block's output in training, and each layer's new running statistics."""
-        if self.numerics.hopper:
+        if self.numerics.hopper and self.growth == GROWTH:
             from cdnet.models.gpu.hopper import dense_block as fused  # Pallas is slow to import.
 
             if fused.fits(x, self.layers, groups := self.numerics.norm_groups(len(x))):
@@ -82,11 +84,11 @@ class DenseBlock(nn.Module):
             )
             return self._shared(new), updated["batch_stats"]
 
-        return in_one_buffer(grow, GROWTH, params, running, self._shared(x))
+        return in_one_buffer(grow, self.growth, params, running, self._shared(x))
 
     @nn.nowrap
     def _layer(self, **fields: Any) -> DenseLayer:
-        return DenseLayer(self.numerics, self.train, self.epsilon, **fields)
+        return DenseLayer(self.numerics, self.train, self.epsilon, self.growth, **fields)
 
     @nn.nowrap
     def _shared(self, x: Maps) -> Any:
@@ -94,11 +96,11 @@ class DenseBlock(nn.Module):
         return standardise(self.numerics, self.epsilon, x) if self.train else x
 
 
-def densenet(weights: Weights, layers_per_block: tuple[int, ...]) -> BackboneSpec:
+def densenet(layers_per_block: tuple[int, ...], growth: int = GROWTH) -> BackboneSpec:
     """Returns a DenseNet, whose stages are the stem and each dense block."""
 
     def stem(layers: Layers, x: Maps) -> Maps:
-        x = layers.conv("features.conv0", 2 * GROWTH, 7, stride=2)(x)
+        x = layers.conv("features.conv0", 2 * growth, 7, stride=2)(x)
         return layers.norm("features.norm0", nn.relu)(x)
 
     def block(number: int, depth: int) -> Stage:
@@ -111,11 +113,21 @@ def densenet(weights: Weights, layers_per_block: tuple[int, ...]) -> BackboneSpe
                 x = max_pool(x, layers.numerics)
             else:  # Pooling commutes with a 1×1 convolution, and leaves it a quarter of the work.
                 x = layers.conv(conv, x.shape[-1] // 2, 1)(windows_2x2(x).mean((2, 4)))
-            block = DenseBlock(depth, layers.numerics, layers.train, layers.epsilon, name=dense)
+            block = DenseBlock(
+                depth, layers.numerics, layers.train, layers.epsilon, growth, name=dense
+            )
             return layers.norm(norm, nn.relu)(block(x))
 
         return Stage((dense, conv, norm), 2 ** (number + 1), apply)
 
     blocks = (block(*each) for each in enumerate(layers_per_block, start=1))
     first = Stage(("features.conv0", "features.norm0"), 2, stem)
-    return BackboneSpec((first, *blocks), weights)
+    return BackboneSpec((first, *blocks))
+
+
+MODELS = {
+    "densenet121": densenet((6, 12, 24, 16)),
+    "densenet161": densenet((6, 12, 36, 24), growth=48),
+    "densenet169": densenet((6, 12, 32, 32)),
+    "densenet201": densenet((6, 12, 48, 32)),
+}

@@ -1,21 +1,18 @@
 """DINOv2 (Oquab et al., arXiv 2304.07193), with the parameter names of its authors' release."""
 
-import functools
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
-from cdnet.models.layers import EVIDENCE, Maps, watch
+from cdnet.models.backbones import transformer
+from cdnet.models.backbones.base import BackboneSpec, Stage, Weights
+from cdnet.models.backbones.transformer import Tokens
+from cdnet.models.layers import Maps
 from cdnet.models.numerics import Numerics
 
 PATCH = 14
-HEAD_WIDTH = 64
 TRAINED_GRID = 37  # The number of patches along a side at 518 px, the size of its last training.
-
-Tokens = Float[Array, "batch token channel"]
 
 
 def _bicubic(size: int) -> Float[np.ndarray, "size trained"]:
@@ -66,49 +63,22 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Tokens) -> Tokens:
-        batch, count, width = tokens.shape
-        dense = functools.partial(
-            nn.Dense, dtype=self.numerics.dtype, dot_general=self.numerics.dot_general
-        )
+        dense, width = transformer.dense_layers(self.numerics), tokens.shape[-1]
         x = tokens.reshape(-1, width)  # The sum of the residuals stays in float32.
         y = nn.LayerNorm(name="norm1")(x)
         query, key, value = (
-            dense(width, name=f"attention.attention.{name}")(y)
-            .reshape(batch, count, -1, HEAD_WIDTH)
-            .swapaxes(1, 2)
+            dense(width, name=f"attention.attention.{name}")(y).reshape(tokens.shape)
             for name in ("query", "key", "value")
         )
-        scores = jnp.einsum("bhqc,bhkc->bhqk", query * HEAD_WIDTH**-0.5, key)
-        y = nn.softmax(scores.astype(jnp.float32)).astype(value.dtype) @ value
-        y = dense(width, name="attention.output.dense")(y.swapaxes(1, 2).reshape(-1, width))
-        x += LayerScale(name="layer_scale1")(y)
-        y = dense(4 * width, name="mlp.fc1")(nn.LayerNorm(name="norm2")(x))
-        y = dense(width, name="mlp.fc2")(nn.gelu(y, approximate=False))
+        y = transformer.attend(query, key, value).reshape(x.shape)
+        x += LayerScale(name="layer_scale1")(dense(width, name="attention.output.dense")(y))
+        y = transformer.perceptron(self.numerics, nn.LayerNorm(name="norm2")(x))
         return (x + LayerScale(name="layer_scale2")(y)).reshape(tokens.shape)
 
 
 def dinov2(weights: Weights, width: int, depth: int) -> BackboneSpec:
-    """Returns a DINOv2, whose stages are the embeddings and each transformer block.
-
-    The stages pass tokens on. The last one returns a feature map in which each cell holds a
-    patch's token and, beside it, the photo's class token.
-    """
-
-    def block(index: int) -> Stage:
-        name = f"encoder.layer.{index}"
-        return Stage((name,), PATCH, lambda layers, x: Block(layers.numerics, name=name)(x))
-
-    def last_block(layers: Layers, tokens: Tokens) -> Maps:
-        rows, columns = (side // PATCH for side in layers.image_shape)
-        # Heat maps are made here, since after this block no patch can reach the class token.
-        patches = watch(layers.backbone, EVIDENCE, tokens[:, 1:].reshape(-1, rows, columns, width))
-        tokens = jnp.concatenate([tokens[:, :1], patches.reshape(-1, rows * columns, width)], 1)
-        tokens = blocks[-1].apply(layers, tokens)
-        tokens = nn.LayerNorm(dtype=layers.numerics.dtype, name="layernorm")(tokens)
-        cells = jnp.concatenate(jnp.broadcast_arrays(tokens[:, 1:], tokens[:, :1]), axis=-1)
-        return cells.reshape(-1, rows, columns, 2 * width)
-
-    blocks = [block(index) for index in range(depth)]
+    """Returns a DINOv2, whose stages are the embeddings and each transformer block."""
     first = Stage(("embeddings",), PATCH, lambda _, x: Embeddings(width, name="embeddings")(x))
-    last = Stage((*blocks[-1].modules, "layernorm"), PATCH, last_block)
-    return BackboneSpec((first, *blocks[:-1], last), weights, bfloat16_on_cpus=True)
+    blocks = [f"encoder.layer.{index}" for index in range(depth)]
+    stages = transformer.stages(first, Block, blocks, norm="layernorm")
+    return BackboneSpec(stages, weights, bfloat16_on_cpus=True)

@@ -1,53 +1,84 @@
-"""MobileNetV2 (Sandler et al., doi 10.1109/CVPR.2018.00474), with timm's parameter names."""
+"""MobileNetV2 (Sandler et al., doi 10.1109/CVPR.2018.00474) and V4 (Qin et al., arXiv 2404.10518).
+
+Of V4, these are the models without attention.
+"""
+
+from collections.abc import Sequence
 
 import flax.linen as nn
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
-from cdnet.models.layers import Maps
+from cdnet.models.backbones import mobile_blocks
+from cdnet.models.backbones.base import BackboneSpec
+from cdnet.models.backbones.mobile_blocks import (
+    Fused,
+    Group,
+    Inverted,
+    Separable,
+    Style,
+    Universal,
+    WithoutShortcut,
+)
 
-# Each group of blocks has a width, a number of blocks, and the stride of its first block.
-GROUPS = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
-EXPANSION = 6
-LAST_BLOCK = "blocks.6.0"
-
-
-class InvertedResidual(nn.Module):
-    """A block that widens, applies a depthwise convolution, and narrows again."""
-
-    width: int
-    stride: int
-
-    @nn.compact
-    def __call__(self, layers: Layers, x: Maps) -> Maps:
-        wide = EXPANSION * x.shape[-1]
-        y = layers.norm("bn1", nn.relu6)(layers.conv("conv_pw", wide, 1)(x))
-        y = layers.conv("conv_dw", wide, 3, stride=self.stride, groups=wide)(y)
-        y = layers.norm("bn2", nn.relu6)(y)
-        y = layers.norm("bn3")(layers.conv("conv_pwl", self.width, 1)(y))
-        return x + y if x.shape == y.shape else y
+# Each group of blocks has a number of blocks, a width, and the stride of its first block.
+V2_GROUPS = ((2, 24, 2), (3, 32, 2), (4, 64, 2), (3, 96, 1), (3, 160, 2), (1, 320, 1))
 
 
-def mobilenet_v2(weights: Weights) -> BackboneSpec:
+def mobilenet_v2() -> BackboneSpec:
     """Returns MobileNetV2, whose stages are the stem and each inverted residual block."""
+    groups = [Group(Separable, 1, 16), *(Group(Inverted, *each, expansion=6) for each in V2_GROUPS)]
+    style = Style(nn.relu6)
+    stem, first, *blocks, last = mobile_blocks.stages(style, 32, [[group] for group in groups])
+    last = mobile_blocks.with_last_convolution(last, style, 1280)
+    return BackboneSpec((stem.then(first), *blocks, last))
 
-    def stem(layers: Layers, x: Maps) -> Maps:
-        x = layers.norm("bn1", nn.relu6)(layers.conv("conv_stem", 32, 3, stride=2)(x))
-        x = layers.conv("blocks.0.0.conv_dw", 32, 3, groups=32)(x)
-        x = layers.norm("blocks.0.0.bn1", nn.relu6)(x)
-        return layers.norm("blocks.0.0.bn2")(layers.conv("blocks.0.0.conv_pw", 16, 1)(x))
 
-    def add_block(name: str, width: int, stride: int) -> None:
-        def apply(layers: Layers, x: Maps) -> Maps:
-            x = InvertedResidual(width, stride, name=name)(layers, x)
-            if name == LAST_BLOCK:
-                x = layers.norm("bn2", nn.relu6)(layers.conv("conv_head", 1280, 1)(x))
-            return x
+def mobilenet_v4(stem_width: int, *levels: Sequence[Group]) -> BackboneSpec:
+    """Returns a MobileNetV4, whose stages are the stem and each block.
 
-        modules = (name, "conv_head", "bn2") if name == LAST_BLOCK else (name,)
-        stages.append(Stage(modules, stages[-1].stride * stride, apply))
+    It ends with the last feature map. The layer that follows the pooling is left out.
+    """
+    widen = [Group(WithoutShortcut, 1, 960, window=1)]
+    *others, last, wide = mobile_blocks.stages(Style(nn.relu), stem_width, [*levels, widen])
+    return BackboneSpec((*others, last.then(wide)))
 
-    stages = [Stage(("conv_stem", "bn1", "blocks.0.0"), 2, stem)]
-    for group, (width, blocks, stride) in enumerate(GROUPS, start=1):
-        for block in range(blocks):
-            add_block(f"blocks.{group}.{block}", width, stride if block == 0 else 1)
-    return BackboneSpec(tuple(stages), weights)
+
+def _plain(width: int, last_width: int) -> list[Group]:
+    """Returns a level of two convolutions, of which the first halves the size."""
+    return [Group(WithoutShortcut, 1, width, 2), Group(WithoutShortcut, 1, last_width, window=1)]
+
+
+def _universal(width: int, *blocks: tuple[int, int, int]) -> list[Group]:
+    """Returns a level that halves the size. Each block has its two windows and its expansion."""
+    return [
+        Group(Universal, 1, width, 1 if index else 2, window, expansion, first_window)
+        for index, (first_window, window, expansion) in enumerate(blocks)
+    ]
+
+
+V2_MODELS = {"mobilenetv2_100": mobilenet_v2()}
+V4_MODELS = {
+    "mobilenetv4_conv_small": mobilenet_v4(
+        32,
+        _plain(32, 32),
+        _plain(96, 64),
+        _universal(96, (5, 5, 3), *[(0, 3, 2)] * 4, (3, 0, 4)),
+        _universal(128, (3, 3, 6), (5, 5, 4), (0, 5, 4), (0, 5, 3), (0, 3, 4), (0, 3, 4)),
+    ),
+    "mobilenetv4_conv_medium": mobilenet_v4(
+        32,
+        [Group(Fused, 1, 48, 2, expansion=4)],
+        _universal(80, (3, 5, 4), (3, 3, 2)),
+        _universal(160, (3, 5, 6), (3, 3, 4), (3, 3, 4), (3, 5, 4), (3, 3, 4), (3, 0, 4), (0, 0, 2),
+                   (3, 0, 4)),
+        _universal(256, (5, 5, 6), (5, 5, 4), (3, 5, 4), (3, 5, 4), (0, 0, 4), (3, 0, 4), (3, 5, 2),
+                   (5, 5, 4), (0, 0, 4), (0, 0, 4), (5, 0, 2)),
+    ),
+    "mobilenetv4_conv_large": mobilenet_v4(
+        24,
+        [Group(Fused, 1, 48, 2, expansion=4)],
+        _universal(96, (3, 5, 4), (3, 3, 4)),
+        _universal(192, (3, 5, 4), *[(3, 3, 4)] * 3, (3, 5, 4), *[(5, 3, 4)] * 5, (3, 0, 4)),
+        _universal(512, *[(5, 5, 4)] * 4, (5, 0, 4), (5, 3, 4), (5, 0, 4), (5, 0, 4), (5, 3, 4),
+                   (5, 5, 4), *[(5, 0, 4)] * 3),
+    ),
+}  # fmt: skip

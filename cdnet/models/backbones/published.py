@@ -1,31 +1,23 @@
-"""The published weights of each backbone, pinned so that an upload cannot change a result."""
+"""The published weights of the backbones, pinned so that an upload cannot change a result.
 
-from cdnet.models.backbones.base import Weights
+`timm_weights.csv` has a row for each of timm's files. A model's first row is its default, and a row
+without a commit is not pinned. Saved models rely on each row's normalisation: never change one.
+"""
 
-DENSENET121 = Weights(
-    "timm/densenet121.ra_in1k",
-    revision="92007b6200e0b4a4fe68cb4e3947022a928aaaae",
-    sha256="eae900d8ae5b3716efa7f443fcc692aeb5a7f01f72581835c03c8c495f9eda10",
-    licence="Apache-2.0",
-)
-RESNET50 = Weights(
-    "timm/resnet50.a1_in1k",
-    revision="767268603ca0cb0bfe326fa87277f19c419566ef",
-    sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-    licence="Apache-2.0",
-)
-MOBILENETV2 = Weights(
-    "timm/mobilenetv2_100.ra_in1k",
-    revision="5afa12513b048c79b9147a5d210e9bdc50035481",
-    sha256="55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
-    licence="Apache-2.0",
-)
-VGG16 = Weights(
-    "timm/vgg16.tv_in1k",
-    revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
-    sha256="57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
-    licence="BSD-3-Clause",
-)
+import csv
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+from cdnet.models.backbones.base import BackboneSpec, Weights
+
+# Each has the channels' means and their standard deviations, for pixels on a scale of 0 to 1.
+NORMALISATIONS = {
+    "imagenet": (BackboneSpec.mean, BackboneSpec.std),
+    "inception": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+}
+
 DINOV2_SMALL = Weights(
     "facebook/dinov2-small",
     revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
@@ -44,3 +36,17 @@ DINOV2_LARGE = Weights(
     sha256="399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23",
     licence="Apache-2.0",
 )
+
+
+def from_timm(models: Mapping[str, BackboneSpec]) -> dict[str, BackboneSpec]:
+    """Returns timm's models with each of their weights, by the names of the repositories."""
+    table, specs = Path(__file__).with_name("timm_weights.csv").read_text("utf-8"), {}
+    for row in csv.DictReader(table.splitlines()):
+        name, (mean, std) = f"timm/{row['model']}.{row['tag']}", NORMALISATIONS[row["pixels"]]
+        weights = (
+            Weights(name, row["commit"], row["sha256"], row["licence"])
+            if row["commit"]
+            else Weights.unpinned(name, row["licence"])
+        )
+        specs[name] = dataclasses.replace(models[row["model"]], weights=weights, mean=mean, std=std)
+    return specs

@@ -3,13 +3,13 @@
 import flax.linen as nn
 import jax
 
-from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
+from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
 from cdnet.models.layers import Maps, halve_by_max
 
 WIDTHS = (64, 128, 256, 512, 512)
 
 
-def vgg(weights: Weights, convolutions_per_block: tuple[int, ...]) -> BackboneSpec:
+def vgg(convolutions_per_block: tuple[int, ...]) -> BackboneSpec:
     """Returns a VGG network, with one stage for the convolutions before each pooling."""
 
     def block(index: int) -> Stage:
@@ -26,4 +26,7 @@ def vgg(weights: Weights, convolutions_per_block: tuple[int, ...]) -> BackboneSp
 
         return Stage(names, 2 ** (index + 1), apply)
 
-    return BackboneSpec(tuple(map(block, range(len(WIDTHS)))), weights)
+    return BackboneSpec(tuple(map(block, range(len(WIDTHS)))))
+
+
+MODELS = {"vgg16": vgg((2, 2, 3, 3, 3))}

@@ -51,13 +51,21 @@ def convolution(
     matrix products are rounded to bfloat16.
     """
     window, columns, inputs, outputs = kernel.shape
+    is_dense = dilation == 1 and inputs == x.shape[-1]
+    if padding == "VALID" and is_dense and window == columns == stride:
+        return product(_patches(x, window).astype(kernel.dtype), kernel.reshape(-1, outputs))
+    if padding == "SAME" and window == columns and window % 2 and dilation == 1 and stride <= 2:
+        # At stride 2, TensorFlow centres its windows on the odd pixels of an even side.
+        down, right = (int(stride == 2 and window > 1 and side % 2 == 0) for side in x.shape[1:3])
+        shifted = jnp.pad(x, ((0, 0), (down, 0), (right, 0), (0, 0)))
+        return convolution(shifted, kernel, stride)[:, down:, right:]
     if padding or window != columns or window % 2 == 0:
         return xla_convolution(x, kernel, stride, dilation, padding)
     if dilation > 1:
         has_form = stride == 1 and x.shape[1] % dilation == x.shape[2] % dilation == 0
         return (_dilated if has_form else xla_convolution)(x, kernel, stride, dilation)
     if inputs != x.shape[-1]:
-        has_form = window == 3 and stride <= 2 and outputs == x.shape[-1] and inputs == 1
+        has_form = stride <= 2 and outputs == x.shape[-1] and inputs == 1
         return (_depthwise if has_form else xla_convolution)(x, kernel, stride)
     if stride > 2:
         return xla_convolution(x, kernel, stride)
@@ -130,6 +138,13 @@ def _taps(x: Maps, window: int, stride: int = 1, fill: float = 0.0) -> list[Maps
         )
         for row, column in itertools.product(range(window), repeat=2)
     ]
+
+
+def _patches(x: Maps, side: int) -> Maps:
+    """Returns the pixels of each square of a grid as channels. Any remainder is cut off."""
+    batch, rows, columns = len(x), x.shape[1] // side, x.shape[2] // side
+    squares = x[:, : rows * side, : columns * side].reshape(batch, rows, side, columns, -1)
+    return squares.swapaxes(2, 3).reshape(batch, rows, columns, -1)
 
 
 def _dilated(x: Maps, kernel: Kernel, stride: int, gap: int) -> Maps:
@@ -211,7 +226,7 @@ def _strided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps,
         patches = jnp.concatenate(taps, axis=-1)
     by_kernel = _outer_sum(patches, gradient)
     if window == 3:
-        padded = _pad_end(gradient)
+        padded = _with_margin(gradient)
         by_input = _collect(lambda cell: product(padded, kernel[divmod(cell, 3)].T), x.shape)
     else:  # Larger windows occur in stems, whose input needs no gradient in training.
         (by_input,) = jax.linear_transpose(lambda x: xla_convolution(x, kernel, 2), x)(gradient)
@@ -224,21 +239,22 @@ _strided.defvjp(lambda x, kernel: (_strided(x, kernel), (x, kernel)), _strided_b
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _depthwise(x: Maps, kernel: Kernel, stride: int) -> Maps:
     weights = kernel.reshape(-1, kernel.shape[-1])
-    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, 3, stride)))
+    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, len(kernel), stride)))
 
 
 def _depthwise_backward(
     stride: int, saved: tuple[Maps, Kernel], gradient: Maps
 ) -> tuple[Maps, Kernel]:
-    """Unlike the derived one, this does not keep nine taps of the input from the forward pass."""
+    """Unlike the derived one, this does not keep the taps of the input from the forward pass."""
     x, kernel = saved
+    window = len(kernel)
     if stride == 1:
-        by_kernel = [(tap * x).sum((0, 1, 2)) for tap in _taps(gradient, 3)[::-1]]
+        by_kernel = [(tap * x).sum((0, 1, 2)) for tap in _taps(gradient, window)[::-1]]
         by_input = _depthwise(gradient, kernel[::-1, ::-1], 1)
     else:
-        by_kernel = [(tap * gradient).sum((0, 1, 2)) for tap in _taps(x, 3, 2)]
-        weights, padded = kernel.reshape(9, -1), _pad_end(gradient)
-        by_input = _collect(lambda cell: padded * weights[cell], x.shape)
+        by_kernel = [(tap * gradient).sum((0, 1, 2)) for tap in _taps(x, window, 2)]
+        weights, padded = kernel.reshape(window**2, -1), _with_margin(gradient, window)
+        by_input = _collect(lambda cell: padded * weights[cell], x.shape, window)
     return by_input, jnp.stack(by_kernel).reshape(kernel.shape).astype(kernel.dtype)
 
 
@@ -247,22 +263,26 @@ _depthwise.defvjp(
 )
 
 
-def _pad_end(x: Array) -> Array:
-    return jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
+def _with_margin(x: Array, window: int = 3) -> Array:
+    """Pads the output of a window at stride 2 as far as `_collect` reads beyond its edges."""
+    return jnp.pad(x, ((0, 0), *[(window // 4, (window + 1) // 4)] * 2, (0, 0)))
 
 
-def _collect(by_cell: Callable[[int], Maps], shape: tuple[int, ...]) -> Maps:
-    """Transposes `_taps` for a 3×3 window at stride 2: each pixel sums over its windows.
+def _collect(by_cell: Callable[[int], Maps], shape: tuple[int, ...], window: int = 3) -> Maps:
+    """Transposes `_taps` at stride 2: each pixel sums over its windows.
 
-    `by_cell` gives the gradient of one cell's tap, padded by `_pad_end`.
+    `by_cell` gives the gradient of one cell's tap, padded by `_with_margin`.
     """
     height, width = (shape[1] + 1) // 2, (shape[2] + 1) // 2
-    # On each axis, an even pixel is its window's middle; an odd one ends it and starts the next.
-    windows = ([(0, 1)], [(0, 2), (1, 0)])
+    # For the even and the odd pixels of an axis: each window's offset, and the pixel's cell in it.
+    windows = [
+        [((middle - cell) // 2 + window // 4, cell) for cell in range(middle % 2, window, 2)[::-1]]
+        for middle in (window // 2, window // 2 + 1)
+    ]
 
     def phase(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Maps:
         return _sum(
-            by_cell(3 * row + column)[:, down : down + height, right : right + width]
+            by_cell(window * row + column)[:, down : down + height, right : right + width]
             for (down, row), (right, column) in itertools.product(rows, columns)
         )
 
@@ -287,7 +307,7 @@ def _max_pool_forward(x: Maps) -> tuple[Maps, tuple[Array, Array]]:
 
 
 def _max_pool_backward(saved: tuple[Array, Array], gradient: Maps) -> tuple[Maps]:
-    winner, gradient, shape = _pad_end(saved[0]), _pad_end(gradient), saved[1].shape
+    winner, gradient, shape = _with_margin(saved[0]), _with_margin(gradient), saved[1].shape
     return (_collect(lambda cell: jnp.where(winner == cell, gradient, 0), shape),)
 
 
