@@ -197,6 +197,11 @@ def _check_network(config: ConfigDict) -> None:
         raise UserError(
             f"data.image_size must be a multiple of {head.size_multiple} for the {model.head} head."
         )
+    spec, size = architecture.backbone, config.data.image_size
+    if architecture.strides and spec.fixed_size not in (None, size):
+        raise UserError(f"data.image_size must be {spec.fixed_size} for {model.backbone}.")
+    if architecture.strides and size < spec.min_size:
+        raise UserError(f"data.image_size must be at least {spec.min_size} for {model.backbone}.")
     if config.train.tuned_blocks > blocks:
         raise UserError(f"train.tuned_blocks can be at most {blocks} for {model.backbone}.")
     if (

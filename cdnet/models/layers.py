@@ -42,6 +42,11 @@ class Conv(nn.Module):
         return y.astype(dtype)
 
 
+def gelu(x: Array) -> Array:
+    """Applies the exact GELU, as PyTorch does. JAX's default is an approximation."""
+    return nn.gelu(x, approximate=False)
+
+
 def squeeze_and_excite(
     x: Maps, width: int, activation: Activation, numerics: Numerics, names: tuple[str, str]
 ) -> Maps:

@@ -31,7 +31,10 @@ def find(backbone: str, local_file: str = "") -> Path:
         return Path(local_file).expanduser()
     weights = backbones.named(backbone).weights
     if weights is None:
-        raise UserError(f"{backbone} has no pretrained weights. Set model.pretrained=False.")
+        raise UserError(
+            f"{backbone} has no pretrained weights that cdnet can download. Give a safetensors "
+            "file as model.weights, or set model.pretrained=False."
+        )
     published = HubFile(weights.repository, weights.revision, FILE)
     if file := published.cached():
         return file

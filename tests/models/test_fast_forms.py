@@ -80,6 +80,10 @@ def test_convolutions_with_bfloat16_factors(kernel, stride):
     "kernel, stride, padding",
     [
         ((4, 4, 3, 5), 4, "VALID"),
+        ((3, 3, 3, 5), 1, "VALID"),
+        ((3, 3, 3, 5), 2, "VALID"),
+        ((1, 7, 3, 5), 1, None),
+        ((3, 1, 3, 5), 1, None),
         ((3, 3, 3, 5), 2, "SAME"),
         ((1, 1, 3, 5), 2, "SAME"),
         ((5, 5, 1, 3), 2, "SAME"),

@@ -15,6 +15,7 @@ from cdnet.models.backbones import (
 )
 from cdnet.models.backbones.base import BackboneSpec
 from cdnet.models.backbones.dinov2 import dinov2
+from cdnet.models.backbones.rivals import RIVALS
 from cdnet.models.backbones.small_cnn import small_cnn
 from cdnet.runtime.errors import UserError
 
@@ -42,6 +43,7 @@ BACKBONES: dict[str, BackboneSpec] = {
     "dinov2_base": dinov2(published.DINOV2_BASE, width=768, depth=12),
     "dinov2_large": dinov2(published.DINOV2_LARGE, width=1024, depth=24),
     "small_cnn": small_cnn(),
+    **RIVALS,
 }
 
 

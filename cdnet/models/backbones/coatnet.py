@@ -26,14 +26,14 @@ def _shortcut(layers: Layers, x: Maps, width: int) -> Maps:
     return x if x.shape[-1] == width else layers.conv("shortcut.expand", width, 1, bias=True)(x)
 
 
-def _offsets(side: int, trained: int) -> Float[np.ndarray, "query key offset"]:
+def offsets(side: int, trained: int) -> Float[np.ndarray, "query key offset"]:
     """Returns the weights that look up each pair's offset along one axis of a bias table.
 
     For a side other than the trained one they interpolate linearly, as in appendix A.1.
     """
     cells = np.arange(side)
-    offsets = (cells[:, None] - cells) * (2 * trained - 1) / (2 * side - 1)
-    gaps = offsets.clip(1 - trained, trained - 1)[..., None] - np.arange(1 - trained, trained)
+    scaled = (cells[:, None] - cells) * (2 * trained - 1) / (2 * side - 1)
+    gaps = scaled.clip(1 - trained, trained - 1)[..., None] - np.arange(1 - trained, trained)
     return np.maximum(1 - np.abs(gaps), 0).astype(np.float32)
 
 
@@ -78,8 +78,8 @@ class RelativeAttention(nn.Module):
         table = self.param(
             "rel_pos.relative_position_bias_table", nn.initializers.normal(0.02), (span**2, heads)
         ).reshape(span, span, heads)
-        bias = jnp.einsum("yza,abh->hyzb", _offsets(rows, self.trained_side), table)
-        bias = jnp.einsum("hyzb,xwb->hyxzw", bias, _offsets(columns, self.trained_side))
+        bias = jnp.einsum("yza,abh->hyzb", offsets(rows, self.trained_side), table)
+        bias = jnp.einsum("hyzb,xwb->hyxzw", bias, offsets(columns, self.trained_side))
         return bias.reshape(heads, rows * columns, rows * columns)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cdnet.models.backbones.base import BackboneSpec, Layers, Stage, Weights
+from cdnet.models.cpu.fast_forms import unpadded
 from cdnet.models.layers import Maps, max_pool
 
 # Its unpadded layers make maps that do not line up with the photo, as a decoder needs them to.
@@ -60,10 +61,7 @@ def _branches(layers: Layers, x: Maps, name: str, branches: Branches) -> list[Ma
 
 
 def _unpadded_max_pool(layers: Layers, x: Maps) -> Maps:
-    """Applies 3×3 max-pooling at stride 2. A shift by one cell makes it part of the padded one."""
-    height, width = ((side - 1) // 2 for side in x.shape[1:3])
-    shifted = jnp.pad(x, ((0, 0), (1, 0), (1, 0), (0, 0)))
-    return max_pool(shifted, layers.numerics)[:, 1 : 1 + height, 1 : 1 + width]
+    return unpadded(lambda x: max_pool(x, layers.numerics), x, stride=2)
 
 
 def _neighbourhood_mean(x: Maps) -> Maps:

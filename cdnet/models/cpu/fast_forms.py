@@ -59,11 +59,14 @@ def convolution(
         down, right = (int(stride == 2 and window > 1 and side % 2 == 0) for side in x.shape[1:3])
         shifted = jnp.pad(x, ((0, 0), (down, 0), (right, 0), (0, 0)))
         return convolution(shifted, kernel, stride)[:, down:, right:]
+    if padding == "VALID" and is_dense and window == columns == 3 and stride <= 2:
+        return unpadded(lambda x: convolution(x, kernel, stride), x, stride)
+    if not padding and is_dense and stride == min(window, columns) == 1 < max(window, columns):
+        return _along_one_axis(x, kernel)
     if padding or window != columns or window % 2 == 0:
         return xla_convolution(x, kernel, stride, dilation, padding)
     if dilation > 1:
-        has_form = stride == 1 and x.shape[1] % dilation == x.shape[2] % dilation == 0
-        return (_dilated if has_form else xla_convolution)(x, kernel, stride, dilation)
+        return (_dilated if stride == 1 else xla_convolution)(x, kernel, stride, dilation)
     if inputs != x.shape[-1]:
         has_form = stride <= 2 and outputs == x.shape[-1] and inputs == 1
         return (_depthwise if has_form else xla_convolution)(x, kernel, stride)
@@ -77,6 +80,13 @@ def convolution(
     if stride == 1 and inputs == 3:  # A photo, whose patches are smaller than the gradient's.
         return product(jnp.concatenate(_taps(x, window), -1), kernel.reshape(-1, outputs))
     return (_unstrided if stride == 1 else _strided)(x, kernel)
+
+
+def unpadded(padded: Callable[[Maps], Maps], x: Maps, stride: int) -> Maps:
+    """Applies a 3×3 window without padding, as the inner part of an operation that pads by one."""
+    height, width = ((side - 3) // stride + 1 for side in x.shape[1:3])
+    shifted = jnp.pad(x, ((0, 0), (stride - 1, 0), (stride - 1, 0), (0, 0)))
+    return padded(shifted)[:, 1 : 1 + height, 1 : 1 + width]
 
 
 def in_small_batches(function: Callable[[Maps], Any], x: Maps) -> Any:
@@ -149,12 +159,24 @@ def _patches(x: Maps, side: int) -> Maps:
 
 def _dilated(x: Maps, kernel: Kernel, stride: int, gap: int) -> Maps:
     """Computes a dilated convolution as an ordinary one on each of the interleaved grids."""
+    _, rows, columns, _ = x.shape
+    x = jnp.pad(x, ((0, 0), (0, -rows % gap), (0, -columns % gap), (0, 0)))
     batch, height, width, _ = x.shape
     small = (height // gap, width // gap)
     grids = x.reshape(batch, small[0], gap, small[1], gap, -1).transpose(0, 2, 4, 1, 3, 5)
     y = convolution(grids.reshape(batch * gap**2, *small, -1), kernel, stride)
     y = y.reshape(batch, gap, gap, *small, -1).transpose(0, 3, 1, 4, 2, 5)
-    return y.reshape(batch, height, width, -1)
+    return y.reshape(batch, height, width, -1)[:, :rows, :columns]
+
+
+def _along_one_axis(x: Maps, kernel: Kernel) -> Maps:
+    """Computes a convolution with one row or one column as a product with the stacked taps."""
+    rows, columns, _, outputs = kernel.shape
+    axis, window = (1, rows) if rows > 1 else (2, columns)
+    x = jnp.pad(x, ((0, 0), (rows // 2,) * 2, (columns // 2,) * 2, (0, 0)))
+    length = x.shape[axis] - window + 1
+    taps = [lax.slice_in_dim(x, start, start + length, axis=axis) for start in range(window)]
+    return product(jnp.concatenate(taps, -1).astype(kernel.dtype), kernel.reshape(-1, outputs))
 
 
 def _banded(x: Maps, kernel: Kernel) -> Maps:
