@@ -8,7 +8,6 @@ import itertools
 import os
 import time
 
-import timm.data
 import timm.optim
 import torch
 import torch.nn.functional as F
@@ -19,13 +18,6 @@ from torchvision.transforms import v2
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
-TIMM_NAMES = {
-    "dinov2_base": "vit_base_patch14_dinov2.lvd142m",
-    "densenet121": "densenet121.ra_in1k",
-    "resnet50": "resnet50.a1_in1k",
-    "mobilenetv2": "mobilenetv2_100.ra_in1k",
-    "vgg16": "vgg16.tv_in1k",
-}
 BFLOAT16 = os.environ["PEER_PRECISION"] == "bfloat16"
 CALLS_BEFORE_CAPTURE = 3  # These compile the model and make the optimizer's state.
 torch.backends.cudnn.benchmark = True
@@ -148,11 +140,11 @@ class Lesions(nn.Module):
 class OnPixels(nn.Module):
     """A network that takes uint8 pixels, so that normalising them is compiled with it."""
 
-    def __init__(self, network):
+    def __init__(self, network, mean, std):
         super().__init__()
         self.network = network
-        self.mean = nn.Buffer(torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN).view(3, 1, 1))
-        self.std = nn.Buffer(torch.tensor(timm.data.IMAGENET_DEFAULT_STD).view(3, 1, 1))
+        self.mean = nn.Buffer(torch.tensor(mean).view(3, 1, 1))
+        self.std = nn.Buffer(torch.tensor(std).view(3, 1, 1))
 
     def forward(self, pixels):
         return self.network((pixels / 255 - self.mean) / self.std)
@@ -160,21 +152,22 @@ class OnPixels(nn.Module):
 
 def build(settings, classes):
     """Returns the model that the settings describe, on the device. On a GPU it is compiled."""
-    name, pretrained = TIMM_NAMES[settings["model.backbone"]], settings["model.pretrained"]
+    name, pretrained = settings["timm.name"], settings["model.pretrained"]
     if settings["model.head"] == "channel_spatial":
         model = ChannelSpatial(timm.create_model(name, pretrained), classes)
     elif settings["model.head"] == "lesions":
         model = Lesions(
             timm.create_model(name, pretrained, features_only=True, out_indices=range(4))
         )
-    elif "dinov2" in name:
+    elif name.startswith(("vit_", "deit_")):
         size = settings["data.image_size"]
         model = timm.create_model(name, pretrained, num_classes=classes, img_size=size)
     elif settings["model.ssr"]:
         model = MFA(timm.create_model(name, pretrained, num_classes=0), classes)
     else:
         model = timm.create_model(name, pretrained, num_classes=classes)
-    model = OnPixels(model).to(DEVICE, memory_format=torch.channels_last)
+    model = OnPixels(model, settings["timm.mean"], settings["timm.std"])
+    model = model.to(DEVICE, memory_format=torch.channels_last)
     return torch.compile(model) if GPU else model
 
 

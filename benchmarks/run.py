@@ -14,9 +14,19 @@ from pathlib import Path
 import photos
 
 from cdnet import config
+from cdnet.models import backbones
 
 HERE = Path(__file__).parent
-BACKBONES = ("densenet121", "resnet50", "mobilenetv2", "dinov2_base")
+# These are the `families` case's backbones, unless others are given.
+ONE_OF_EACH = (
+    "timm/resnet18",
+    "seresnet50",
+    "densenet121",
+    "timm/efficientnet_b0",
+    "timm/mobilenetv4_conv_small",
+    "timm/convnext_atto",
+    "timm/vit_tiny_patch16_224",
+)
 SIDES = ("cdnet", "peer", "peer, float32", "ONNX Runtime")
 OWN_CONFIGS = {"step-attention": "plantvillage", "step-lesions": "lesions"}
 # These are cdnet's glibc settings. The peers run with them too.
@@ -48,10 +58,12 @@ class Bench:
 
     def __init__(self, arguments, folder, case):
         self.arguments, self.folder = arguments, Path(folder)
-        self.config, self.base = "pdr2018", {"model.backbone": arguments.backbone}
-        is_plain = arguments.plain or "dinov2" in arguments.backbone
+        backbone = arguments.backbone
+        self.config, self.base = "pdr2018", {"model.backbone": backbone}
+        # The peer's MFA head cannot read tokens, which backbones with a single stride give.
+        is_plain = arguments.plain or len(backbones.named(backbone).strides) == 1
         self.base |= PLAIN if is_plain else {}
-        self.title = arguments.backbone + ("" if is_plain else " with the head")
+        self.title = backbone + ("" if is_plain else " with the head")
         if case in OWN_CONFIGS:
             self.config, self.base, self.title = OWN_CONFIGS[case], {}, OWN_CONFIGS[case]
         self.base |= {"train.precision": arguments.precision}
@@ -73,6 +85,7 @@ class Bench:
         if side != "cdnet":
             python = self.arguments.torch_python if "peer" in side else python
             script = "peer.py" if "peer" in side else "onnx_peer.py"
+            recipe |= for_timm(recipe["model.backbone"]) if "peer" in side else {}
             is_short = side == "peer" and self.limit["has_bfloat16"]
             environment |= ALLOCATOR | {"PEER_PRECISION": "bfloat16" if is_short else "float32"}
         environment["CDNET_CACHE"] = str(self.folder / cache / "cdnet")
@@ -115,6 +128,17 @@ class Bench:
         return {"data.path": str(folder)}
 
 
+def for_timm(backbone):
+    """Returns the settings that tell the peer which of timm's models to build."""
+    spec = backbones.named(backbone)
+    name = spec.weights.repository if spec.weights else ""
+    if backbone.startswith("dinov2_"):
+        name = f"timm/vit_{backbone.removeprefix('dinov2_')}_patch14_dinov2.lvd142m"
+    if not name.startswith("timm/"):
+        sys.exit(f"timm has no {backbone}. Time it alone, with --sides cdnet.")
+    return {"timm.name": name.removeprefix("timm/"), "timm.mean": spec.mean, "timm.std": spec.std}
+
+
 def show(title, results, key, unit):
     """Prints each side's result and peak memory, and how many times faster cdnet is."""
     print(f"\n{title}")
@@ -149,6 +173,17 @@ def fixed_batch(bench, case, passes):
     if passes:
         limit = bench.limit["operations_per_second"] / (passes * bench.limit["forward_operations"])
         print(f"  {'arithmetic limit':21} {limit:9.1f} photos/s")
+
+
+def families(bench):
+    """Compares the training steps of several backbones, each with a linear classifier."""
+    batch = bench.arguments.batches[0]
+    for backbone in bench.arguments.backbones:
+        settings = PLAIN | {"model.backbone": backbone, "train.batch_size": batch}
+        results = bench.in_turn("step", settings)
+        for result in results.values():
+            result["rate"] = batch / result["step_seconds"]
+        show(f"step, {backbone}, batch {batch}", results, "rate", "photos/s")
 
 
 def job(bench, large):
@@ -221,6 +256,7 @@ CASES = {
     "step": lambda bench: fixed_batch(bench, "step", passes=3),
     "step-attention": lambda bench: fixed_batch(bench, "step", passes=None),
     "step-lesions": lambda bench: fixed_batch(bench, "step", passes=None),
+    "families": families,
     "gpu": gpu,
     "score": lambda bench: fixed_batch(bench, "score", passes=1),
     "job": lambda bench: job(bench, large=False),
@@ -238,7 +274,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--torch-python", default=sys.executable, help="Python with torch and timm")
-    parser.add_argument("--backbone", choices=BACKBONES, default=BACKBONES[0])
+    parser.add_argument("--backbone", default="densenet121", help="any model.backbone")
+    parser.add_argument("--backbones", nargs="+", default=ONE_OF_EACH, help="for families")
     parser.add_argument("--plain", action="store_true", help="without the MFA head")
     parser.add_argument("--batches", type=int, nargs="+", default=[32], help="jobs use the first")
     parser.add_argument("--rounds", type=int, default=1, help="how many times to run each side")

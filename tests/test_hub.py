@@ -17,14 +17,18 @@ import pytest
 from huggingface_hub import constants
 
 from cdnet.models import pretrained
-from cdnet.models.backbones import BACKBONES
+from cdnet.models.backbones import BACKBONES, TIMM
 from cdnet.models.backbones.base import Weights
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.hub import HubFile
 
 ROOT = Path(__file__).parents[1]
 OLDER, PINNED, NEWER = "a" * 40, "b" * 40, "c" * 40
-PUBLISHED = {n: s.weights for n, s in BACKBONES.items() if s.weights and s.weights.sha256}
+PUBLISHED = {
+    spec.weights.repository: spec.weights
+    for spec in (TIMM | BACKBONES).values()
+    if spec.weights and spec.weights.sha256
+}
 
 
 class Hub(http.server.HTTPServer):
@@ -97,6 +101,15 @@ def test_the_same_weights_cached_from_main_need_no_network(hub, commit):
     assert hub.requests == []
 
 
+def test_weights_that_are_not_pinned_are_described_by_the_file_that_came(hub):
+    upload(hub, OLDER, b"first")
+    digest = hashlib.sha256(b"first").hexdigest()
+    wanted = {"repository": "timm/resnet34.a1_in1k", "commit": OLDER, "sha256": digest}
+    assert pretrained.describe("timm/resnet34") == wanted
+    upload(hub, NEWER, b"retrained")  # The cached copy stays in use.
+    assert pretrained.describe("timm/resnet34") == wanted
+
+
 def test_a_failed_download_says_what_to_do(hub):
     with pytest.raises(UserError, match=rf"(?s)404.*tree/{PINNED}.*model\.weights=FILE"):
         pretrained.find("resnet50")
@@ -139,10 +152,10 @@ def test_a_data_set_comes_from_the_users_endpoint_and_resumes(hub, tmp_path):
 
 
 def test_the_manual_gives_each_revision_and_licence():
-    rows = (ROOT / "docs/model.md").read_text("utf-8")
-    for name, weights in PUBLISHED.items():
+    rows = (ROOT / "docs/backbones.md").read_text("utf-8")
+    for weights in PUBLISHED.values():
         assert re.fullmatch("[0-9a-f]{40}", weights.revision)
-        row = f"| `{name}` | `{weights.repository}` | `{weights.revision}` | {weights.licence} |"
+        row = f"| `{weights.repository}` | `{weights.revision}` | {weights.licence} |"
         assert row in rows
 
 

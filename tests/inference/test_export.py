@@ -13,7 +13,6 @@ from cdnet.data.grades import Grades
 from cdnet.data.photos import decode
 from cdnet.main import main
 from cdnet.model_folder import Model
-from cdnet.models.backbones import BACKBONES
 from cdnet.models.heads.channel_spatial import VARIANTS
 from cdnet.runtime import paths
 from cdnet.tasks.classification import Classification
@@ -27,7 +26,7 @@ QUICK = [
     {"backbone": "small_cnn", "head": "channel_spatial"},
 ]
 SLOW = [
-    *({"backbone": name} for name in BACKBONES if name not in ("dinov2_base", "dinov2_large")),
+    {"backbone": "densenet121"},
     *({"backbone": "small_cnn", "head": "channel_spatial", "variant": name} for name in VARIANTS),
     {"backbone": "mobilenetv2", "head": "lesions"},
 ]

@@ -30,7 +30,7 @@ COMPARED = (
 
 
 def pixels(name):
-    """Odd sides at some strides. ViT's position embeddings grow on one side, shrink on the other."""
+    """Odd sides at some strides. ViT's grid grows along one side and shrinks along the other."""
     size = (256, 96) if "patch32" in name else (240, 80)
     return np.random.RandomState(0).randint(0, 256, (3, *size, 3), np.uint8)
 

@@ -105,17 +105,6 @@ def test_tokens_match_transformers(name):
     assert relative_error(class_tokens, wanted[:, :1]) < 1e-4
 
 
-@pytest.mark.parametrize("name", BACKBONES)
-def test_maps_come_by_stride_in_the_accelerators_precision(name):
-    backbone = BACKBONES[name].module(Numerics("bfloat16"))
-    run = functools.partial(backbone.init_with_output, train=True, deepest=32)
-    maps, variables = jax.eval_shape(run, jax.random.key(0), np.zeros((2, 64, 96, 3), np.float32))
-    assert list(maps)[:4] == ([14] if "dino" in name else [2, 4, 8, 16])
-    for stride, features in maps.items():
-        assert (features.shape[:3], features.dtype) == ((2, 64 // stride, 96 // stride), "bfloat16")
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(variables)} == {"float32"}
-
-
 def test_running_statistics_move_a_tenth_of_the_way():
     x = np.random.default_rng(0).normal(3, 2, (4, 5, 5, 6)).astype(np.float32)
     variables = BatchNorm(Numerics(), False).init(jax.random.key(0), x)

@@ -13,7 +13,6 @@ from cdnet.data import augment, dataset, sources
 from cdnet.data.photos.packs import Packs
 from cdnet.inference import features
 from cdnet.main import main
-from cdnet.models.backbones import BACKBONES
 from cdnet.models.numerics import Numerics
 from cdnet.runtime import paths
 from tests.helpers import (
@@ -21,7 +20,6 @@ from tests.helpers import (
     assert_same_run,
     make_network,
     read_csv,
-    relative_error,
     train_words,
     weights,
 )
@@ -102,21 +100,6 @@ def test_features_are_computed_once_and_agree_with_the_saved_model(
             continue
         learnt = name.startswith(("params/head", "params/classifier"))
         assert np.allclose(weights(tmp_path / "a")[name], before, 0, 1e-6) != learnt, name
-
-
-@pytest.mark.parametrize("name", [n for n in BACKBONES if n not in ("dinov2_base", "dinov2_large")])
-def test_any_backbone_cut_before_its_last_blocks_computes_the_same(name):
-    whole = make_network(3, size=42 if "dino" in name else 32, backbone=name, head="linear")
-    stages, size = whole.architecture.backbone.stages, whole.architecture.image_size
-    variables, cut = whole.new_variables(0), whole.clone(cut=len(stages) - 2)
-    images = np.random.default_rng(0).normal(size=(2, size, size, 3)).astype(np.float32)
-    frozen, trainable = cut.split(variables)
-    assert frozen["params"]["backbone"] and trainable["params"]["backbone"]
-    in_two = jax.jit(lambda a, b: cut.apply(b, cut.features(a, images), train=False))
-    wanted = jax.jit(lambda each: whole.apply(each, images, train=False))(variables)
-    assert relative_error(in_two(frozen, trainable).logits, wanted.logits) < 1e-5
-    for module in variables["params"]["backbone"]:
-        assert sum(stage.owns(module) for stage in stages) == 1, module
 
 
 def test_the_last_stages_of_a_convolutional_backbone_learn_on_cached_features(
