@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from cdnet.models.backbones import transformer
 from cdnet.models.backbones.base import BackboneSpec, Layers, Stage
-from cdnet.models.layers import Maps
+from cdnet.models.layers import Maps, gelu
 
 EPSILON = 1e-6
 
@@ -53,7 +53,7 @@ class Block(nn.Module):
         if self.stores_convolutions:
             dense = functools.partial(layers.conv, window=1, bias=True)
         y = nn.LayerNorm(name="norm")(layers.conv("conv_dw", width, 7, groups=width, bias=True)(x))
-        y = nn.gelu(dense(features=4 * width, name="mlp.fc1")(y), approximate=False)
+        y = gelu(dense(features=4 * width, name="mlp.fc1")(y))
         y = ResponseNorm(name="mlp.grn")(y) if self.is_v2 else y
         y = dense(features=width, name="mlp.fc2")(y)
         if not self.is_v2:

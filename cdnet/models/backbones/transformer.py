@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cdnet.models.backbones.base import Layers, Stage
-from cdnet.models.layers import EVIDENCE, Maps, watch
+from cdnet.models.layers import EVIDENCE, Maps, gelu, watch
 from cdnet.models.numerics import Numerics
 
 HEAD_WIDTH = 64
@@ -35,7 +35,7 @@ def attend(query: Tokens, key: Tokens, value: Tokens) -> Tokens:
 def perceptron(numerics: Numerics, x: Array) -> Array:
     """Applies a block's two dense layers, which become part of the calling module."""
     dense, width = dense_layers(numerics), x.shape[-1]
-    y = nn.gelu(dense(4 * width, name="mlp.fc1")(x), approximate=False)
+    y = gelu(dense(4 * width, name="mlp.fc1")(x))
     return dense(width, name="mlp.fc2")(y)
 
 
