@@ -28,7 +28,7 @@ class Layers:
     def epsilon(self) -> float:
         return self.backbone.spec.batch_norm_epsilon
 
-    def conv(self, name: str, features: int, window: int, **options: Any) -> Conv:
+    def conv(self, name: str, features: int, window: int | tuple[int, int], **options: Any) -> Conv:
         return Conv(features, window, self.numerics, name=name, **options)
 
     def norm(self, name: str, activation: Activation = identity) -> BatchNorm:

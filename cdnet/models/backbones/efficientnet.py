@@ -46,11 +46,11 @@ SCALES = ((1, 1), (1, 1.1), (1.1, 1.2), (1.2, 1.4), (1.4, 1.8), (1.6, 2.2), (1.8
 def efficientnet(
     groups: Sequence[Group],
     stem_width: int,
-    wider: float = 1,
-    deeper: float = 1,
+    scale: tuple[float, float] = (1, 1),
     from_tensorflow: bool = False,
 ) -> BackboneSpec:
     """Returns an EfficientNet, whose stages are the stem and each block."""
+    wider, deeper = scale
 
     def widened(width: int) -> int:
         """Rounds to a multiple of 8, but never down by more than a tenth."""
@@ -70,9 +70,9 @@ def efficientnet(
 
 
 MODELS = {
-    **{f"efficientnet_b{n}": efficientnet(B0, 32, *SCALES[n]) for n in range(6)},
+    **{f"efficientnet_b{n}": efficientnet(B0, 32, SCALES[n]) for n in range(6)},
     **{
-        f"tf_efficientnet_b{n}": efficientnet(B0, 32, *SCALES[n], from_tensorflow=True)
+        f"tf_efficientnet_b{n}": efficientnet(B0, 32, SCALES[n], from_tensorflow=True)
         for n in range(8)
     },
     "tf_efficientnetv2_s": efficientnet(V2_S, 24, from_tensorflow=True),
