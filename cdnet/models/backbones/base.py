@@ -28,7 +28,7 @@ class Layers:
     def epsilon(self) -> float:
         return self.backbone.spec.batch_norm_epsilon
 
-    def conv(self, name: str, features: int, window: int, **options: Any) -> Conv:
+    def conv(self, name: str, features: int, window: int | tuple[int, int], **options: Any) -> Conv:
         return Conv(features, window, self.numerics, name=name, **options)
 
     def norm(self, name: str, activation: Activation = identity) -> BatchNorm:
@@ -46,15 +46,28 @@ class Stage:
     def owns(self, module: str) -> bool:
         return any(f"{module}.".startswith(f"{name}.") for name in self.modules)
 
+    def then(self, other: "Stage") -> "Stage":
+        """Returns one stage that applies this one and then the other."""
+        return Stage(
+            self.modules + other.modules,
+            other.stride,
+            lambda layers, x: other.apply(layers, self.apply(layers, x)),
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
     """The pretrained weights in the `model.safetensors` of a Hugging Face repository."""
 
     repository: str
-    revision: str  # A full commit hash.
-    sha256: str  # The digest of the file at that commit.
-    licence: str  # The SPDX name of the licence that the model card gives.
+    revision: str  # A full commit hash, or "main" if the weights are not pinned.
+    sha256: str  # The digest of the file at that commit. It is empty if they are not pinned.
+    licence: str  # The SPDX name of the licence that the publisher gives.
+
+    @classmethod
+    def unpinned(cls, repository: str, licence: str) -> "Weights":
+        """Returns whatever the repository's main branch holds. A run records the file it got."""
+        return cls(repository, "main", "", licence)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +80,8 @@ class BackboneSpec:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     batch_norm_epsilon: float = TORCH_EPSILON
     bfloat16_on_cpus: bool = False  # Whether "auto" means bfloat16 on CPUs with such instructions.
+    min_size: int = 0  # The smallest side of the images that it takes.
+    fixed_size: int | None = None  # The only side that it takes, if its weights depend on that.
 
     @property
     def strides(self) -> list[int]:
