@@ -92,7 +92,7 @@ def render(figure: Any) -> Drawing:
 
     svg = saved("svg", "Creator", "Date", "Format", "Type").decode()
     for text in borrowing:  # Matplotlib embeds OpenType fonts wrongly, so these become outlines.
-        text.set_path_effects([patheffects.Normal()])
+        text.set_path_effects([patheffects.Stroke(linewidth=0)])
     return Drawing(svg, saved("pdf", "CreationDate"), "".join(sorted(missing)))
 
 

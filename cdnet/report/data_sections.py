@@ -25,7 +25,7 @@ def counts(data: Dataset) -> Section:
     if len(splits) > 1:
         header, rows = [*header, "Total"], [(name, [*each, sum(each)]) for name, each in rows]
     cells = [(name, *map(number, each)) for name, each in rows]
-    return Section("Photos of each class", table=Table("data", header, cells), id="data")
+    return Section("Photos in each split", table=Table("data", header, cells), id="data")
 
 
 def class_samples(data: Dataset) -> Section:
@@ -39,12 +39,15 @@ def class_samples(data: Dataset) -> Section:
         for name in sorted(first)[:MOST_SAMPLES]
     ]
     which = "each class" if len(shown) == len(first) else f"the first {len(shown)} classes"
-    return samples(f"These are the centres of one photo of {which}.", shown)
+    return samples(f"Here is one photo of {which}.", shown)
 
 
 def samples(text: str, shown: Sequence[tuple[str, Photo, Image.Image]]) -> Section:
     """Returns named pictures of photos, which the page shows as a grid that fits its width."""
-    squares = [(name, ImageOps.fit(picture, (SAMPLE_SIDE,) * 2)) for name, _, picture in shown]
+    squares = [
+        (name, ImageOps.pad(picture, (SAMPLE_SIDE,) * 2, color="white"))
+        for name, _, picture in shown
+    ]
     figures = [
         Figure(pages.data_url(square.resize((pages.THUMBNAIL_SIZE,) * 2)), name, "", photo.name)
         for (name, square), (_, photo, _) in zip(squares, shown, strict=True)

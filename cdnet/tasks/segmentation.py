@@ -199,9 +199,7 @@ class Segmentation(Task):
         small = [(photo, data.preview(photo).pixels) for photo in photos]
         shown = [("Photo", p, Image.fromarray(pixels)) for p, pixels in small]
         shown += [("Mask", p, pictures.overlay(pixels, data.mask(p))) for p, pixels in small]
-        return data_sections.samples(
-            "These are the centres of a few photos and their masks.", shown
-        )
+        return data_sections.samples("Here are a few photos, and their masks.", shown)
 
     def headline(self, metrics: Metrics) -> str:
         words = f"Dice {metrics['dice']:.3f}"
