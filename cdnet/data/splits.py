@@ -108,7 +108,7 @@ def assign_folds(
         return -len(group), rarest, _rank(group, f"{seed} folds", digest)
 
     held = {name: collections.Counter[str]() for name in fold_names(count)}
-    sizes, split = dict.fromkeys(held, 0), {}
+    sizes, split = dict.fromkeys(held, 0), dict[str, str]()
     for group in sorted(groups, key=order):
         own = labels(group)
         # This sum ranks the folds by the growth of their squared shares of the classes.

@@ -203,7 +203,7 @@ class Task(abc.ABC):
 
     def effective_count(self, metrics: Metrics) -> float:
         """Returns the number of independent photos that have a score."""
-        return metrics.get("effective_count", metrics["count"])
+        return metrics.get("effective_count") or metrics["count"]
 
     def class_recalls(self, metrics: Metrics) -> dict[str, float]:
         """Returns the recall of each class that has photos, if the task has such classes."""

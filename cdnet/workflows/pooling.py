@@ -25,7 +25,7 @@ def write(folder: UPath, config: ConfigDict, data: Dataset) -> None:
     test = scoring.metrics_of(pooled) | {"epochs": config.train.epochs, "note": data.note}
     if (name := f"{task.measures[0].key}_interval") not in test:
         test[name] = _interval(task, test, folds)
-    metrics = {"test": test, "folds": [fold.metrics for fold in folds]}
+    metrics: Metrics = {"test": test, "folds": [fold.metrics for fold in folds]}
     first, *others = task.score_sections(pooled, data)
     histories = {place.name: [run_folder.read_history(place)] for place in places}
     training = Section("Training", charts=curves.of_runs(histories, task.training_metrics))

@@ -214,12 +214,19 @@ def is_finished(folder: UPath, config: ConfigDict) -> bool:
     """Returns whether the folder has all results for this config's epochs and grades."""
     if not all(paths.exists(folder / name) for name in outputs.SCORE_FILES):
         return False
-    if folds := outputs.fold_folders(folder):
-        if not all(is_finished(fold, config) for fold in folds):
-            return False
-    elif not paths.exists(folder / "model" / "model.json") or (task := model_folder.load_task(folder)).with_settings(config) != task:
+    folds = outputs.fold_folders(folder)
+    if not (
+        all(is_finished(fold, config) for fold in folds) if folds else _has_model(folder, config)
+    ):
         return False
     return paths.read_json(folder / "metrics.json")["test"]["epochs"] == config.train.epochs
+
+
+def _has_model(folder: UPath, config: ConfigDict) -> bool:
+    """Returns whether the folder has a model with this config's grades."""
+    if not paths.exists(folder / "model" / "model.json"):
+        return False
+    return (task := model_folder.load_task(folder)).with_settings(config) == task
 
 
 def trained_in(folder: UPath) -> list[UPath]:

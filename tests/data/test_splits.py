@@ -40,8 +40,11 @@ def test_groups_and_copies_stay_together_in_any_order(rows, links, random):
     assert len(split) == len(photos)
     assert set(split.values()) == {"train", "val", "test"}
     assert {p.label for p in photos if split[p.name] == "train"} == set("abc")
+    folds = sides(assign_folds(photos, str, copies, 9, 0))
+    assert len(set(folds.values())) == 9
     for names in [*copies, *([p.name for p in photos if p.group == g] for g in "pqrstu")]:
-        assert len({split[name] for name in names}) <= 1
+        assert len({(split[name], folds[name]) for name in names}) <= 1
+    assert sides(assign_folds(random.sample(photos, len(photos)), str, copies, 9, 0)) == folds
     assert sides(assign(random.sample(photos, len(photos)), str, copies, 0.2, 0.1, 0)) == split
 
 
@@ -113,22 +116,6 @@ def test_folds_of_groups_are_about_as_even_as_scikit_learns():
         unevenness.append([counts.std(1).mean() for counts in (ours, theirs)])
     ours, theirs = np.mean(unevenness, 0)
     assert ours <= 1.1 * theirs
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["", *"pqrstu"])), max_size=40),
-    st.lists(st.lists(st.integers(0, 39), min_size=2, max_size=3), max_size=5),
-    st.randoms(),
-)
-def test_groups_and_copies_share_a_fold_in_any_order(rows, links, random):
-    photos = [Photo(str(n), label, group=group) for n, (label, group) in enumerate(rows)]
-    copies = [[str(n) for n in link] for link in links if max(link) < len(photos)]
-    photos += [Photo(f"alone {n}", "abc"[n % 3]) for n in range(3)]
-    split = sides(assign_folds(photos, str, copies, 3, 0))
-    assert set(split.values()) == {"fold-1", "fold-2", "fold-3"}
-    for names in [*copies, *([p.name for p in photos if p.group == g] for g in "pqrstu")]:
-        assert len({split[name] for name in names}) <= 1
-    assert sides(assign_folds(random.sample(photos, len(photos)), str, copies, 3, 0)) == split
 
 
 def test_each_of_several_labels_is_spread_over_the_folds():
