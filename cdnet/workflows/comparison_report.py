@@ -221,7 +221,7 @@ def _lower(title: str) -> str:
 
 
 def _points(difference: float) -> Cell:
-    return Cell(f"{100 * difference:+.1f}", 100 * difference)
+    return Cell(f"{100 * difference:+.1f}", difference)
 
 
 def _signed(difference: float) -> Cell:
