@@ -67,17 +67,28 @@ def build(
         seeds = [0 if isinstance(v, str) else zlib.crc32(record(v).encode()) | 1 for v in batch]
         return photos.read(names), np.array(seeds, np.uint32)
 
-    shape = jax.eval_shape(compute, frozen, read([views[0]])).shape[1:]
-    name = (
+    whole = jax.eval_shape(compute, frozen, read([views[0]]))
+    identity = (
         f"{architecture.backbone_name}-{checksum(frozen):08x}-{photos.size}px-v{decode.VERSION}"
-        f"-{shape[0]}x{shape[1]}-{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
-    ).replace("/", "-")
-    hosts.check_agree("the frozen backbone's weights or precision", name)
-    packs = Packs(paths.cache_folder() / "features" / name, shape, np.float32, VIEWS_PER_PACK)
+    )
+    precision = f"{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
+    hosts.check_agree("the frozen backbone's weights or precision", f"{identity}-{precision}")
+
+    def packs_for(shape: tuple[int, ...]) -> Packs:
+        name = f"{identity}-{shape[0]}x{shape[1]}-{precision}".replace("/", "-")
+        return Packs(paths.cache_folder() / "features" / name, shape, np.float32, VIEWS_PER_PACK)
+
+    packs = packs_for(jax.eval_shape(network.reduce_for_cache, whole).shape[1:])
     by_record = {record(view): view for view in views}
 
     def run(records: Sequence[str]) -> Iterator[np.ndarray]:
-        forward = BatchedForward(compute, devices, photos_at_once(photos.size) * devices.count)
+        size = photos_at_once(photos.size) * devices.count
+        # Another head may have cached the whole maps, which saves running the backbone again.
+        maps = Rows(whole_packs := packs_for(whole.shape[1:]), dict(whole_packs.records()))
+        if maps.places.keys() >= set(records):
+            forward = BatchedForward(lambda _, x: network.reduce_for_cache(x), devices, size)
+            return forward({}, records, maps.read)
+        forward = BatchedForward(lambda *x: network.reduce_for_cache(compute(*x)), devices, size)
         variables = devices.replicate(network.for_inference(frozen))
         return forward(variables, (by_record[each] for each in records), read)
 

@@ -149,12 +149,13 @@ class Network(nn.Module):
         maps: Any = spec.module(self.numerics, stop=self.cut, parent=None).apply(
             own, images, train=False, deepest=max(spec.strides)
         )
-        features = maps[max(maps)].astype(jnp.float32)
-        return (
-            self.architecture.head.reduce_for_cache(features)
-            if self.cut == len(spec.stages)
-            else features
-        )
+        return maps[max(maps)].astype(jnp.float32)
+
+    @nn.nowrap
+    def reduce_for_cache(self, features: Array) -> Array:
+        """Returns the smallest form of `features` from which the network computes the same."""
+        is_last_map = self.cut == len(self.architecture.backbone.stages)
+        return self.architecture.head.reduce_for_cache(features) if is_last_map else features
 
     @nn.nowrap
     def for_inference(self, variables: Variables) -> Variables:

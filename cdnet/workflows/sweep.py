@@ -113,9 +113,15 @@ def _check_val(trials: Sequence[Trial]) -> None:
             )
 
 
+def _pools_cached_maps(config: ConfigDict) -> bool:
+    return config.train.freeze_backbone and Architecture.from_config(config).head_name == "linear"
+
+
 def _train_each(runs: Sequence[Trial], siblings: Sequence[UPath]) -> dict[str, str]:
     """Trains these runs, in the split of the sweep's others. Returns why each failed run did."""
     failures, rows = {}, {run.row for run in runs}
+    # A frozen linear row goes last, so that it can pool the maps that another row has cached.
+    runs = sorted(runs, key=lambda run: (run.config.seed, _pools_cached_maps(run.config)))
     for number, run in enumerate(runs, start=1):
         log.info("Run %d of %d: %s", number, len(runs), run)
         try:

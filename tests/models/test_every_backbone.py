@@ -84,7 +84,7 @@ def test_it_trains_freezes_explains_and_exports(name):
     @jit
     def explained_and_cut(variables, pixels):
         frozen, trainable = cut.split(variables)
-        features = cut.features(frozen, cut.normalise(pixels))
+        features = cut.reduce_for_cache(cut.features(frozen, cut.normalise(pixels)))
         whole = forward(network, task, variables, pixels, explain=True)
         return whole, forward(cut, task, trainable, features).logits
 

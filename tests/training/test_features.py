@@ -13,6 +13,7 @@ from cdnet.data import augment, dataset, sources
 from cdnet.data.photos.packs import Packs
 from cdnet.inference import features
 from cdnet.main import main
+from cdnet.models.network import Network
 from cdnet.models.numerics import Numerics
 from cdnet.runtime import paths
 from tests.helpers import (
@@ -81,6 +82,22 @@ def test_views_are_the_photo_and_fixed_draws(leaves, earlier, computed):
         assert (np.abs(one - other).max((1, 2, 3)) > 1e-2).all()
     shutil.rmtree(paths.cache_folder() / "features")
     np.testing.assert_allclose(read(names[::-1], 1)[::-1], first, atol=1e-5)
+
+
+def test_a_linear_head_pools_the_maps_that_another_head_cached(leaves, computed, monkeypatch):
+    data = dataset.survey(sources.read(str(leaves)), 64)
+    names = [photo.name for photo in data.photos[:5]]
+
+    def read(head):
+        network = make_network(2, size=64, backbone="small_cnn", head=head).clone(cut=5)
+        variables, _ = network.split(network.new_variables(0))
+        unchanged = augment.Augmentation(1, 0, 0, False)
+        return features.build(network, variables, data.cache, names, unchanged).read(names)
+
+    maps = read("mfa")
+    monkeypatch.setattr(Network, "for_inference", lambda *_: pytest.fail("The backbone ran."))
+    assert maps.shape[1] > 1
+    np.testing.assert_allclose(read("linear"), maps.mean((1, 2), keepdims=True), atol=1e-5)
 
 
 def test_features_are_computed_once_and_agree_with_the_saved_model(
