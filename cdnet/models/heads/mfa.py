@@ -54,11 +54,15 @@ def block_interpolation(height: int, width: int, antialias: bool = True) -> Inte
     return weights.reshape(BLOCKS_PER_SIDE**2, PIXELS_PER_SIDE**2, -1).astype(np.float32)
 
 
+def block_means(cells: Cells, weights: Interpolation) -> Blocks:
+    return jnp.einsum("rj,bjc->brc", weights.mean(1), cells)
+
+
 def pass_shortcut(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
     """Initialises a projection of concat(attended, input) so that it returns the input.
 
     The attention thus starts as the paper's text has it, a sum with the input. From a random start,
-    B-FSA learns to put most of its weight on one block, and overfits.
+    B-FSA overfits by choosing among the blocks; docs/model.md has the comparison.
     """
     rows, columns = shape
     return jnp.asarray(np.eye(rows, columns, k=columns - rows), dtype)
@@ -79,12 +83,12 @@ class FeatureSelfAttention(nn.Module):
     def project(self, attended: Blocks, shortcut: Blocks) -> Blocks:
         return self.output(jnp.concatenate([self.gamma(attended), shortcut], axis=-1))
 
-    def within_blocks(self, cells: Cells, weights: Interpolation, means: Blocks) -> Blocks:
+    def within_blocks(self, cells: Cells, weights: Interpolation) -> Blocks:
         """Applies pixel-level attention (P-FSA), and returns the mean over each block."""
         scores = jnp.einsum("bij,rpi->rbpj", self.scores(cells), weights)
         scores = jnp.einsum("rbpj,rqj->rbpq", scores, weights)
         cell_shares = jnp.einsum("rbq,rqj->brj", nn.softmax(scores).mean(2), weights)
-        return self.project(cell_shares @ cells, means)
+        return self.project(cell_shares @ cells, block_means(cells, weights))
 
     def among_blocks(self, blocks: Blocks) -> Blocks:
         """Applies block-level attention (B-FSA)."""
@@ -138,12 +142,13 @@ class MFAHead(Head):
             grid = blocks.reshape(batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE, blocks.shape[-1])
             return watch(self, name, grid).reshape(blocks.shape)
 
-        cells = nn.Dense(CHANNELS, name="reduce")(cells)
-        weights = block_interpolation(height, width, self.antialias)
-        blocks = jnp.einsum("rj,bjc->brc", weights.mean(1), cells)
+        reduce = nn.Dense(CHANNELS, name="reduce")
         attention = FeatureSelfAttention(name="attention")
+        weights = block_interpolation(height, width, self.antialias)
         if self.p_fsa:
-            blocks = watched("P-FSA", attention.within_blocks(cells, weights, blocks))
+            blocks = watched("P-FSA", attention.within_blocks(reduce(cells), weights))
+        else:
+            blocks = reduce(block_means(cells, weights))
         if self.b_fsa:
             blocks = watched("B-FSA", attention.among_blocks(blocks))
         if self.ssr:
