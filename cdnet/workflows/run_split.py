@@ -68,6 +68,16 @@ def restore(data: Dataset, config: ConfigDict, runs: Sequence[UPath]) -> Dataset
     return None
 
 
+def with_same_split(data: Dataset, runs: Sequence[UPath]) -> list[UPath]:
+    """Returns those of the runs that have this data, in the same splits or folds."""
+    fingerprint, described = data.fingerprint(), {run: outputs.run_description(run) for run in runs}
+    return [
+        run
+        for run, stored in described.items()
+        if stored and stored["data"]["fingerprint"] == fingerprint
+    ]
+
+
 def write(folder: UPath, data: Dataset) -> None:
     """Stores each photo's split, and the photos that the model of `start_from` learnt from."""
     rows = (

@@ -123,11 +123,12 @@ class _Job:
         """Trains an ordinary run for each fold, in a folder of its own, and pools their scores."""
         self.task_class.check_comparable()
         single = configs.load(config, {"data.folds": 0})
+        alike = run_split.with_same_split(data, earlier_runs)
         folds, steps_per_epoch = {}, {}
         for name in splits.fold_names(config.data.folds):  # All are checked before any is trained.
             with _naming(name):
                 part = dataset.fold(data, name)
-                restored = run_split.restore(part, single, [run / name for run in earlier_runs])
+                restored = run_split.restore(part, single, [run / name for run in alike])
                 part = restored or dataset.split(part, single.data)
                 self.task_class.create(part, single)
                 steps_per_epoch[folder / name] = _steps_per_epoch(single.train, part)

@@ -7,8 +7,10 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import cdnet
+from cdnet import config
 from cdnet.inference import features
 from cdnet.main import main
+from cdnet.runtime import paths
 from cdnet.sweeps import grid
 from cdnet.workflows import train
 from tests.helpers import (
@@ -119,6 +121,20 @@ def test_mistakes_are_refused_before_any_fold_is_trained(
 ):
     assert main(train_words(photos, tmp_path, FOLDS | changes)) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.glob("fold-*"))
+
+
+def test_a_sweeps_row_with_more_folds_does_not_take_those_of_another(
+    run, photos, tmp_path, monkeypatch
+):
+    tested = []
+    monkeypatch.setattr(
+        train._Job, "train", lambda _, place, single, data, __: tested.extend(data.split("test"))
+    )
+    monkeypatch.setattr(train.pooling, "write", lambda *_: None)
+    monkeypatch.setattr(train, "open_run", lambda _: None)
+    settings = config.load("quickstart", SMALL | FOLDS | {"data.path": photos, "data.folds": 3})
+    train.train_in(paths.as_path(tmp_path), settings, siblings=[paths.as_path(run)])
+    assert len(tested) == len({photo.name for photo in tested}) == 83
 
 
 def test_more_epochs_that_are_cut_short_leave_no_stale_figures(run, photos, tmp_path, monkeypatch):
