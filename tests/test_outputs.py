@@ -54,7 +54,7 @@ def test_each_command_replaces_its_own_output_and_no_other(
     classifier, tmp_path, monkeypatch, capsys, words, file
 ):
     if words.startswith("export"):
-        pytest.importorskip("cdnet.inference.export", exc_type=ImportError)
+        pytest.importorskip("jax2onnx")
     monkeypatch.chdir(tmp_path)
     write_photos(tmp_path / "DATA", ["synthetic rust/1.png", "synthetic blight/2.png"])
     words = [str(classifier) if word == "MODEL" else word for word in words.split()]
@@ -72,6 +72,8 @@ def test_each_command_replaces_its_own_output_and_no_other(
     [
         "predict run DATA --out=run/predictions.csv",
         "predict run DATA --out=run/split.csv",
+        "predict run DATA --out=run/probabilities.csv",
+        "predict run DATA --out=run/tables/classes.csv",
         "predict run DATA --out=scored/predictions.csv",
         "eval run DATA --out=run",
         "sweep --config=ablations/modules --config.data.path=DATA --workdir=run",

@@ -47,6 +47,10 @@ def check(folder: UPath, names: Collection[str], flag: str) -> None:
         raise UserError(
             f"{folder} holds {kind}, whose results would be lost. Choose another {flag}."
         )
+    if written_to(folder).intersection(names):
+        raise UserError(
+            f"{folder} holds part of a report, whose results would be lost. Choose another {flag}."
+        )
     if taken := [n for n in names if _exists(folder / n) and not _is_replaceable(folder / n)]:
         raise UserError(
             f"{folder} holds {some(taken)}, which cdnet cannot show to be its own and unchanged, "
