@@ -34,5 +34,7 @@ def write(folder: UPath, exhibits: Iterable[Exhibit]) -> None:
 
 
 def _csv(table: Table) -> str:
-    rows = table.header, *table.rows
-    return tables.text([c.value if isinstance(c, Cell) else c for c in row] for row in rows)
+    return tables.text(
+        [value for cell in row for value in (cell.values if isinstance(cell, Cell) else [cell])]
+        for row in (table.header, *table.rows)
+    )

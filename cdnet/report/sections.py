@@ -8,13 +8,16 @@ from cdnet.report.charts import Chart
 
 
 class Cell(str):
-    """Text for a page or LaTeX, such as a rounded number. A CSV file gets the `value` instead."""
+    """Text for a page or LaTeX, such as a rounded number or an interval.
 
-    value: float | str | None
+    A CSV file gets the `values` instead, each in a column of its own.
+    """
 
-    def __new__(cls, text: str, value: float | str | None = None) -> Self:
+    values: tuple[float | str | None, ...]
+
+    def __new__(cls, text: str, *values: float | str | None) -> Self:
         cell = super().__new__(cls, text)
-        cell.value = value
+        cell.values = values
         return cell
 
 

@@ -141,10 +141,10 @@ class LabelTask(Task):
             _figure(pages.thumbnail(pixels), row)
             for row, pixels in zip(worst, data.cache.read([r["image"] for r in worst]), strict=True)
         ]
-        text = (
-            f"These are the {len(worst)} most confident of {len(wrong):,} mistakes, as the model "
-            "saw them. A wrong label often shows up here. tables/mistakes.csv lists them all."
-        )
+        text = "These are the mistakes as the model saw them, the most confident first. "
+        text += "A wrong label often shows up here."
+        if len(wrong) > len(worst):
+            text += f" Only {len(worst)} are shown; tables/mistakes.csv lists all {len(wrong):,}."
         header = "Image", "Label", "Taken for", "Status", "Confidence"
         cells = [
             (r["image"], r["label"], r["prediction"], r["status"], percent(r["confidence"]))

@@ -191,6 +191,8 @@ class Segmentation(Task):
         (_, _, lesion_area), (_, _, leaf_area) = lesions, leaves
         if leaf_area:
             severity = round(100 * float(lesion_area / leaf_area), 2)
+            if lesion_area:  # A 0 would tell `photo_score` that the leaf has no lesions.
+                severity = max(severity, 0.01)
             row |= {"mask_percent": severity, "mask_grade": self._grade(severity)}
         return row
 

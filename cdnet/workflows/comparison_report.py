@@ -100,7 +100,7 @@ class Report:
             Section("Training", charts=self._curves()),
         ]
         if self._recalls:
-            text = f"The share of its {self._photos} photos that are right."
+            text = f"Each figure is the share of a class's {self._photos} photos that are right."
             sections.append(Section("Each class", text, self._classes(), id="classes"))
         return sections
 
@@ -112,12 +112,13 @@ class Report:
 
     @property
     def _explanation(self) -> str:
-        text = (
-            f"These are means over seeds on the {self._photos} photos, with intervals that allow "
-            "for the luck of both. "
-        )
+        text = f"The figures are for the {self._photos} photos. "
+        if any(row["runs"] > 1 for row in self.rows):
+            text += "They are means over seeds, and intervals allow for both photos and seeds. "
+        if any(row["runs"] == 1 for row in self.rows):
+            text += "The interval of a row with one run cannot show the luck of training. "
         if self.is_ranked:
-            return text + "The rows are ranked by them, so that nothing is chosen on test photos."
+            return text + "The best row comes first. Nothing is chosen on test photos."
         return text + (
             f"Each difference from “{self.baseline}” is in points, and paired by photo. Where its "
             "interval holds zero, it may be noise."
@@ -164,8 +165,13 @@ class Report:
     def _estimates(
         self, title: str, key: str, show: Show, interval: str = INTERVAL
     ) -> list[list[str]]:
-        spans = ("" if row[key] is None else _span(row, key, show) for row in self.rows)
-        return [self._column(title, key, show), [interval, *spans]]
+        _, low, high = with_interval(key)
+        spans = (
+            Cell("" if row[key] is None else _span(row, key, show), row[low], row[high])
+            for row in self.rows
+        )
+        heading = Cell(interval, f"{title}, low", f"{title}, high")
+        return [self._column(title, key, show), [heading, *spans]]
 
     def _table(self, name: str, columns: list[list[str]]) -> Table:
         """Returns a table of the columns that are not empty. Each starts with its title."""
@@ -226,8 +232,7 @@ def _points(difference: float) -> Cell:
 
 def _signed(difference: float) -> Cell:
     """Returns points with a true minus sign, which a terminal may lack."""
-    points = _points(difference)
-    return Cell(points.replace("-", "\N{MINUS SIGN}"), points.value)
+    return Cell(_points(difference).replace("-", "\N{MINUS SIGN}"), difference)
 
 
 def _span(row: Row, column: str, show: Show) -> str:

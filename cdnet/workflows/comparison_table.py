@@ -145,8 +145,8 @@ def _difference(runs: list[Outcome], baseline: list[Outcome]) -> tuple[Row, list
         return row, [*notes, f"{both} have no test photo in common, so they have no difference."]
     if not count == len(ours.scores) == len(theirs.scores):
         notes.append(
-            f"The difference of {both} is on the test photos that they have in common: {count:,} "
-            f"of {len(ours.scores):,} and of {len(theirs.scores):,}."
+            f"{both} were tested on {len(ours.scores):,} and {len(theirs.scores):,} photos, and "
+            f"have {count:,} in common. Their difference is on those alone."
         )
     if unshared := sorted(set(ours.task.class_names) ^ set(theirs.task.class_names)):
         notes.append(

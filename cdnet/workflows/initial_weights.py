@@ -19,16 +19,17 @@ from cdnet.tasks.base import Task
 def pretrained_file(config: ConfigDict) -> Path | None:
     """Returns the file of weights that this config's backbone starts from, if there is one."""
     model = config.model
-    return pretrained.find(model.backbone, model.weights) if _is_pretrained(config) else None
+    return pretrained.find(model.backbone, model.weights) if is_pretrained(config) else None
 
 
 def describe(config: ConfigDict) -> dict[str, str] | None:
     """Returns the source and the digest of that file, if there is one."""
     model = config.model
-    return pretrained.describe(model.backbone, model.weights) if _is_pretrained(config) else None
+    return pretrained.describe(model.backbone, model.weights) if is_pretrained(config) else None
 
 
-def _is_pretrained(config: ConfigDict) -> bool:
+def is_pretrained(config: ConfigDict) -> bool:
+    """Returns whether the backbone starts from a file of weights, published or the user's own."""
     has_backbone = bool(Architecture.from_config(config).strides)
     return has_backbone and config.model.pretrained and not config.model.start_from
 

@@ -19,6 +19,7 @@ from cdnet.runtime import outputs, tables
 from cdnet.runtime.devices import Devices
 from cdnet.tasks.answers import MEANINGS
 from cdnet.tasks.base import Metrics, Scores, Task
+from cdnet.workflows import initial_weights
 
 
 class Report(NamedTuple):
@@ -106,10 +107,15 @@ def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
     model, architecture = config.model, Architecture.from_config(config)
     if model.start_from:
         origin = f"It started from the weights of {model.start_from}"
-    elif model.pretrained and architecture.strides:
-        origin = "The backbone was pretrained" + (model.weights and f" ({model.weights})")
+    elif initial_weights.is_pretrained(config):
+        origin = "It started from pretrained weights" + (model.weights and f" ({model.weights})")
     else:
         origin = "It was not pretrained: all weights started at random"
+    if config.train.freeze_backbone:
+        blocks = config.train.tuned_blocks
+        origin += ". The backbone was frozen" + f", but for its last blocks ({blocks})" * bool(
+            blocks
+        )
     place = config.data.path or config.data.name
     return {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
 

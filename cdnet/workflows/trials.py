@@ -11,12 +11,11 @@ from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet.evaluation import comparison
-from cdnet.models.network import Architecture
 from cdnet.runtime import paths, tables
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.base import PhotoScore, Task
 from cdnet.training.history import Row
-from cdnet.workflows import run_folder, run_split
+from cdnet.workflows import initial_weights, run_folder, run_split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +33,7 @@ class Trial:
     @property
     def is_pretrained(self) -> bool:
         """Whether it starts from a backbone's trained weights, or from an earlier model's."""
-        model, has_backbone = self.config.model, Architecture.from_config(self.config).strides
-        return bool(model.start_from or (model.pretrained and has_backbone))
+        return bool(self.config.model.start_from) or initial_weights.is_pretrained(self.config)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,9 +110,8 @@ def mean_score(runs: Sequence[Outcome], split: str) -> tuple[float, float, float
     if None in means:
         return None
     count = runs[0].effective_count(split)
-    if (
-        split == "test" and runs[0].scores
-    ):  # Val has no photos' scores, so gets the widest interval.
+    # Only test photos' scores are stored. So val gets a dispersion of 1, which is the largest.
+    if split == "test" and runs[0].scores:
         count /= statistics.fmean(
             comparison.dispersion(np.array([[each.score for each in run.scores.values()]]))
             for run in runs

@@ -111,6 +111,15 @@ def test_names_stay_text_in_charts_and_spreadsheets(tmp_path):
     assert row == {name: name for name in NAMES} | {"'=锈病": str(1 / 3)}
 
 
+@pytest.mark.real_charts
+def test_the_names_of_rows_stay_text_in_a_sweeps_charts():
+    names, history = ["$x^$", "_first", "<b>"], [{"epoch": 1, "loss": 1.0}]
+    boxes = curves.boxes("boxes", dict.fromkeys(names, (0.5, 0.6)), "Accuracy")
+    (lines,) = curves.of_runs({name: [history] for name in names}, ["loss"])
+    for chart in (boxes, lines):
+        assert set(names) <= {text.strip() for text in texts_in(chart.drawing.svg)}
+
+
 def test_latex_is_escaped():
     assert latex.escape("50% & $a_b$\n#{}") == r"50\% \& \$a\_b\$ \#\{\}"
     assert latex.escape(r"[\x") == r"{[}\textbackslash{}x"

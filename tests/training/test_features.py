@@ -113,6 +113,7 @@ def test_features_are_computed_once_and_agree_with_the_saved_model(
     chances = [dict(answer.top)[row["label"]] for answer, row in zip(answers, val, strict=True)]
     from_features = float(read_csv(tmp_path / "a" / "history.csv")[-1]["val_loss"])
     assert -np.log(chances).mean() == pytest.approx(from_features, abs=1e-3)
+    assert "The backbone was frozen" in (tmp_path / "a" / "report.html").read_text()
     # Test was scored from cached features too.
     test = [r for r in read_csv(tmp_path / "a" / "probabilities.csv") if r["split"] == "test"]
     answers = cdnet.load(tmp_path / "a").predict((leaves / row["image"] for row in test), top=4)

@@ -2,11 +2,14 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 from scipy import stats
 
 import cdnet
-from tests.helpers import as_format_1, read_csv, read_metrics
+from cdnet.data.photos.masks import LEAF, LESION
+from tests.helpers import MASK_COLOURS, as_format_1, leaf, read_csv, read_metrics
 
 
 def copy(run, folder, change=lambda name, rows: rows):
@@ -43,8 +46,12 @@ def test_runs_are_paired_on_the_photos_whose_bytes_and_labels_agree(classifier, 
     row, wanted = table.rows[1], stats.ttest_rel(after, before).confidence_interval()
     assert (row["difference_low"], row["difference_high"]) == pytest.approx(tuple(wanted))
     assert (row["test_photos"], row["common_photos"]) == (len(tested), len(before))
-    assert f"in common: {len(before)} of" in str(table) and "mask of 1 test" in str(table)
-    assert read_csv(tmp_path / "out/tables/results.csv")[1]["In common"] == str(len(before))
+    assert f"have {len(before)} in common" in str(table) and "mask of 1 test" in str(table)
+    first, second = read_csv(tmp_path / "out/tables/results.csv")
+    assert second["In common"] == str(len(before)) and first["Difference, low"] == ""
+    assert float(second["Difference, low"]) == row["difference_low"]
+    assert float(second["Accuracy, high"]) == row["accuracy_high"]
+    assert "one run cannot show the luck of training" in table.report
     for name in ("report.html", "tables/results.tex", "tables/classes.csv", "tables/details.tex"):
         assert "(no pretraining)" in (tmp_path / "out" / name).read_text()
     assert str(table).count("(no pretraining)") == 2
@@ -82,3 +89,14 @@ def test_lesion_runs_are_paired_by_each_leafs_dice(measurer, classifier, tmp_pat
     assert second["difference"] == pytest.approx(-test["mean_dice"] / 2, abs=1e-4)
     with pytest.raises(cdnet.UserError, match="cannot share a table"):
         cdnet.compare(measurer, classifier)
+
+
+def test_a_lesion_too_small_for_two_decimals_is_paired_as_it_counts_in_the_mean(measurer, tmp_path):
+    mask = np.full((300, 400, 3), MASK_COLOURS[LEAF])
+    mask[0, 0] = MASK_COLOURS[LESION]
+    for kind, picture in (("images", leaf(0)), ("masks", Image.fromarray(mask))):
+        (tmp_path / kind).mkdir()
+        picture.resize((400, 300)).save(tmp_path / kind / "leaf.png")
+    scored = cdnet.evaluate(measurer, tmp_path)
+    assert scored.metrics["test"]["count_with_lesions"] == 1
+    assert cdnet.open_run(measurer).task.photo_score(scored.predictions[0])
