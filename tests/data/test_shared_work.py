@@ -104,7 +104,7 @@ def test_two_hosts_each_do_half_and_match_one_host(start, leaves, alone, tmp_pat
     done = finish(start("train", folders, [leaves] * 2, FROZEN, devices))
     for size in (32, IMAGE_SIZE):
         assert_even_shares(decoded(done, size), 83)
-    assert_even_shares([each["features"] for each in done], 2 * 59 + 8)
+    assert_even_shares([each["features"] for each in done], 2 * 59 + 8 + 16)
     assert [each["devices"] for each in done] == [2, 2]
     assert list(map(stored_photos, folders)) == [83, 83]
     assert read_csv(tmp_path / "run/split.csv") == read_csv(alone / "split.csv")
