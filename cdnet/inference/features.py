@@ -84,7 +84,8 @@ def build(
     def run(records: Sequence[str]) -> Iterator[np.ndarray]:
         size = photos_at_once(photos.size) * devices.count
         # Another head may have cached the whole maps, which saves running the backbone again.
-        maps = Rows(whole_packs := packs_for(whole.shape[1:]), dict(whole_packs.records()))
+        whole_maps = packs_for(whole.shape[1:])
+        maps = Rows(whole_maps, dict(whole_maps.records()))
         if maps.places.keys() >= set(records):
             forward = BatchedForward(lambda _, x: network.reduce_for_cache(x), devices, size)
             return forward({}, records, maps.read)

@@ -28,11 +28,12 @@ from cdnet.inference.runner import Runner
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.base import Head
 from cdnet.models.network import Outputs
-from cdnet.report import curves, data_sections, pages, pictures
-from cdnet.report.sections import Figure, Section, decimal, percent
+from cdnet.report import pictures
+from cdnet.report.sections import Section, decimal, percent
 from cdnet.runtime import threads
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key, between
+from cdnet.tasks import segmentation_metrics, segmentation_report
 from cdnet.tasks.answers import Answer, Options, softmax
 from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Shape, Task
 from cdnet.training.step import Values
@@ -41,8 +42,6 @@ GRADES = ("healthy", "mild", "medium", "severe")
 MIN_LEAF_SHARE = 0.01  # With a smaller share of leaf pixels, a photo has no leaf.
 MIN_CONTRAST = 3  # With a smaller standard deviation, out of 255, a photo is one plain colour.
 BLANK_SHARE = 1 / 32  # This share of the training windows is replaced by a plain colour.
-WORST_SHOWN = 8
-SAMPLES_SHOWN = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,8 +169,10 @@ class Segmentation(Task):
         rows = list(
             threads.map_ahead(lambda pair: self._compare(data, *pair), pairs, threads.FULL_SIZE)
         )
-        figures = _mask_metrics(rows) | _leaf_metrics(rows) | _severity_metrics(rows)
-        figures |= self.without_copies(rows, data.seen_before(split), _mask_metrics)
+        figures = segmentation_metrics.of_photos(rows)
+        figures |= self.without_copies(
+            rows, data.seen_before(split), segmentation_metrics.mask_metrics
+        )
         columns = [*self.columns(Options()), "mask_percent", "mask_grade", "dice"]
         return Scores(figures, columns, rows)
 
@@ -197,12 +198,7 @@ class Segmentation(Task):
         return row
 
     def samples(self, data: Dataset) -> Section:
-        """Shows photos from across the data, and then the same ones with their masks."""
-        photos = data.photos[:: max(1, len(data.photos) // SAMPLES_SHOWN)][:SAMPLES_SHOWN]
-        small = [(photo, data.preview(photo).pixels) for photo in photos]
-        shown = [("Photo", p, Image.fromarray(pixels)) for p, pixels in small]
-        shown += [("Mask", p, pictures.overlay(pixels, data.mask(p))) for p, pixels in small]
-        return data_sections.samples("Here are a few photos, and their masks.", shown)
+        return segmentation_report.samples(data)
 
     def headline(self, metrics: Metrics) -> str:
         words = f"Dice {metrics['dice']:.3f}"
@@ -211,38 +207,17 @@ class Segmentation(Task):
         return words
 
     def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
-        test, leaves = scores.metrics, scores.metrics["count_with_lesions"]
-        tiles = [
-            ("Dice", decimal(test["dice"]), "lesion pixels, pooled"),
-            ("Mean Dice", decimal(test["mean_dice"]), f"over {leaves:,} leaves with lesions"),
-            ("IoU", decimal(test["iou"]), f"of the leaf: {decimal(test['leaf_iou'])}"),
-            ("Concordance", decimal(test["severity_ccc"]), "Lin's, of severity"),
-            ("Mean error", percent(test["severity_mae"], 2), "of the leaf's area"),
-            ("Grades", percent(test["grade_accuracy"]), "agree with the mask's"),
-        ]
-        points = _severities([row for row in scores.rows if "mask_percent" in row])
-        scatter = curves.scatter(
-            "severity", points, "Severity by the mask, %", "Severity by the model, %"
-        )
-        return [Section(tiles=tiles), Section("Severity", charts=[scatter], id="scatter")]
+        return segmentation_report.score_sections(scores)
 
     def report(self, scores: Scores, data: Dataset, run_model: Runner) -> list[Section]:
-        worst, figures = sorted(scores.rows, key=lambda row: -row["wrong_share"])[:WORST_SHOWN], []
-        for row, result in zip(worst, run_model([row["photo"] for row in worst]), strict=True):
+        worst = segmentation_report.worst_rows(scores)
+        results = run_model([row["photo"] for row in worst])
+        figures = []
+        for row, result in zip(worst, results, strict=True):
             true, small = data.mask(row["photo"]), data.preview(row["photo"])
-            masks = {"Mask": true, "Model": _segment(result, small.pixels.shape, small.shape)}
-            both = pictures.side_by_side(
-                {n: pictures.overlay(small.pixels, masks[n]) for n in masks}
-            )
-            caption = "{}% by the mask, {}% by the model".format(*_severities([row])[0])
-            figures.append(
-                Figure(pages.data_url(both), f"Dice {row['dice']:.3f}", caption, row["image"])
-            )
-        text = (
-            "These photos have the largest share of wrong lesion pixels. Lesions are magenta, and "
-            "the background is dimmed."
-        )
-        return [*self.score_sections(scores, data), Section("Worst masks", text, figures=figures)]
+            found = _segment(result, small.pixels.shape, small.shape)
+            figures.append(segmentation_report.mask_figure(row, small.pixels, true, found))
+        return [*self.score_sections(scores, data), segmentation_report.worst_section(figures)]
 
     def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
         """As in the mean Dice, only the leaves that have lesions count."""
@@ -253,23 +228,7 @@ class Segmentation(Task):
         return metrics["count_with_lesions"]
 
     def combine(self, folds: Sequence[Scores], data: Dataset) -> Scores:
-        rows = [
-            {name: cell for name, cell in row.items() if cell}
-            | {name: float(row[name]) for name in ("severity_percent", "mask_percent") if row[name]}
-            for fold in folds
-            for row in fold.rows
-        ]
-        rows = [{"severity_percent": None, "grade": None} | row for row in rows]
-        pixels = [fold.metrics["pixels"] for fold in folds]
-        counts = [fold.metrics["count_with_lesions"] for fold in folds]
-        means = [fold.metrics["mean_dice"] or 0 for fold in folds]
-        figures = _mask_metrics(pixels) | _leaf_metrics(pixels) | _severity_metrics(rows)
-        figures |= {
-            "count": len(rows),
-            "count_with_lesions": sum(counts),
-            "mean_dice": np.average(means, weights=counts) if any(counts) else None,
-        }
-        return Scores(figures, folds[0].columns, rows)
+        return segmentation_metrics.combine(folds)
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]:
         """The last feature map is pooled over the leaf alone."""
@@ -328,32 +287,6 @@ def _cross_entropy(logits: Float[Array, "class ..."], shares: Array) -> tuple[Ar
 def _cached_masks(data: Dataset, photos: Sequence[Photo]) -> Column:
     assert data.masks
     return Column(data.masks.cache, [photo.mask for photo in photos])
-
-
-def _mask_metrics(rows: Sequence[Row], region: str = "lesions") -> Metrics:
-    return agreement.mask_metrics(np.array([row[region] for row in rows]))
-
-
-def _leaf_metrics(rows: Sequence[Row]) -> Metrics:
-    """Returns the IoU of the leaves, and the sums of pixels from which folds are pooled."""
-    sums = {key: np.sum([row[key] for row in rows], 0).tolist() for key in ("lesions", "leaves")}
-    return {"leaf_iou": _mask_metrics(rows, "leaves")["iou"], "pixels": sums}
-
-
-def _severity_metrics(rows: Sequence[Row]) -> Metrics:
-    measured = [row for row in rows if "mask_percent" in row]
-    true, found = np.reshape(_severities(measured), (-1, 2)).T / 100
-    same_grade = [row["grade"] == row["mask_grade"] for row in measured]
-    return {
-        "severity_ccc": agreement.concordance(true, found),
-        "severity_mae": np.abs(true - found).mean() if measured else None,
-        "grade_accuracy": np.mean(same_grade) if measured else None,
-    }
-
-
-def _severities(rows: Sequence[Row]) -> list[tuple[float, float]]:
-    """Returns each severity by the mask and by the model. Where there is no leaf, it is 0."""
-    return [(row.get("mask_percent", 0), row["severity_percent"] or 0) for row in rows]
 
 
 def _unpadded(logits: np.ndarray, photo_shape: Shape) -> np.ndarray:

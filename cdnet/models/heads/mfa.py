@@ -55,6 +55,7 @@ def block_interpolation(height: int, width: int, antialias: bool = True) -> Inte
 
 
 def block_means(cells: Cells, weights: Interpolation) -> Blocks:
+    """Returns the mean over each block of the upsampled map."""
     return jnp.einsum("rj,bjc->brc", weights.mean(1), cells)
 
 
