@@ -8,7 +8,7 @@ import pytest
 
 from cdnet.models.backbones.densenet import DenseBlock
 from cdnet.models.batch_norm import BatchNorm, identity
-from cdnet.models.cpu import fast_forms
+from cdnet.models.cpu import fast_forms, winograd
 from cdnet.models.gpu import convolution as gpu_forms
 from cdnet.models.heads.decoder import double
 from cdnet.models.layers import halve_by_max, max_pool
@@ -49,7 +49,6 @@ def assert_same_function(fast, plain, *arguments, tolerance=5e-5):
         (5, (5, 5, 1, 5), 2),
         (3, (3, 3, 3, 8), 1),
         (2, (7, 7, 2, 1), 1),
-        (128, (3, 3, 128, 130), 1),
     ],
 )
 @pytest.mark.parametrize("forms", [fast_forms, gpu_forms], ids=["cpu", "gpu"])
@@ -62,15 +61,40 @@ def test_convolutions(forms, channels, kernel, stride, grid):
     )
 
 
+@pytest.mark.parametrize("grid", [(8, 12), (7, 14), (13, 6)])
+@pytest.mark.parametrize("inputs, outputs", [(128, 130), (8, 2), (5, 7)])
+def test_convolutions_with_enough_pixels_for_winograds_form(inputs, outputs, grid):
+    x, kernel = normal(8, *grid, inputs), normal(3, 3, inputs, outputs)
+    assert winograd.saves_products(x, kernel)
+    assert_same_function(
+        lambda x, w: fast_forms.convolution(x, w, 1),
+        lambda x, w: fast_forms.xla_convolution(x, w, 1),
+        x,
+        kernel,
+    )
+
+
+@pytest.mark.parametrize("window, stride", [(1, 1), (3, 2)])
+def test_a_kernels_gradient_that_is_summed_photo_by_photo(window, stride):
+    assert fast_forms.LONG_SUM < 101**2
+    assert_same_function(
+        lambda x, w: fast_forms.convolution(x, w, stride),
+        lambda x, w: fast_forms.xla_convolution(x, w, stride),
+        normal(2, 101 * stride, 101 * stride, 3),
+        normal(window, window, 3, 4),
+    )
+
+
 @pytest.mark.parametrize(
     "kernel, stride",
     [((1, 1, 8, 4), 1), ((3, 3, 8, 2), 1), ((3, 3, 8, 9), 1), ((3, 3, 8, 9), 2), ((7, 7, 8, 5), 2)],
 )
-def test_convolutions_with_bfloat16_factors(kernel, stride):
+@pytest.mark.parametrize("batch", [3, 8])  # The larger takes Winograd's form for its gradients.
+def test_convolutions_with_bfloat16_factors(kernel, stride, batch):
     assert_same_function(
         lambda x, w: fast_forms.convolution(x, w.astype(jnp.bfloat16), stride),
         lambda x, w: fast_forms.xla_convolution(x, w, stride),
-        normal(3, 7, 10, 8),
+        normal(batch, 7, 10, 8),
         normal(*kernel),
         tolerance=0.02,
     )

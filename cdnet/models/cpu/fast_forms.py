@@ -8,8 +8,7 @@ XLA's own operation does. The fast forms all pad by half the window.
 import functools
 import itertools
 import math
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,12 +18,12 @@ from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
-from cdnet.models.cpu import winograd
+from cdnet.models.cpu import depthwise, winograd
+from cdnet.models.cpu.windows import Kernel, Maps, add_up, collect, taps, with_margin
 from cdnet.runtime import devices
 
-Maps = Float[Array, "batch height width channel"]
-Kernel = Float[Array, "rows columns input output"]
 Padding = str | tuple[tuple[int, int], tuple[int, int]] | None  # As `lax` takes it, or None.
+LONG_SUM = 100**2  # Over more pixels, a kernel's gradient is faster with a product for each photo.
 
 
 def xla_convolution(
@@ -69,7 +68,7 @@ def convolution(
         return (_dilated if stride == 1 else xla_convolution)(x, kernel, stride, dilation)
     if inputs != x.shape[-1]:
         has_form = stride <= 2 and outputs == x.shape[-1] and inputs == 1
-        return (_depthwise if has_form else xla_convolution)(x, kernel, stride)
+        return (depthwise.convolution if has_form else xla_convolution)(x, kernel, stride)
     if stride > 2:
         return xla_convolution(x, kernel, stride)
     x = x.astype(kernel.dtype)
@@ -78,7 +77,7 @@ def convolution(
     if stride == 1 and outputs == 1:
         return _banded(x, kernel)
     if stride == 1 and inputs == 3:  # A photo, whose patches are smaller than the gradient's.
-        return product(jnp.concatenate(_taps(x, window), -1), kernel.reshape(-1, outputs))
+        return product(jnp.concatenate(taps(x, window), -1), kernel.reshape(-1, outputs))
     return (_unstrided if stride == 1 else _strided)(x, kernel)
 
 
@@ -115,6 +114,8 @@ product.defvjp(lambda x, matrix: (product(x, matrix), (x, matrix)), _product_bac
 
 def _outer_sum(left: Array, right: Array) -> Float[Array, "left right"]:
     """Sums the outer product of two arrays' last axes over all others, as a kernel's gradient."""
+    if left.dtype == jnp.float32 and math.prod(left.shape[1:-1]) > LONG_SUM:
+        return jnp.einsum("b...i,b...j->bij", left, right).sum(0)
     left, right = (each.reshape(-1, each.shape[-1]) for each in (left, right))
     if left.dtype == jnp.float32:
         return left.T @ right
@@ -128,26 +129,6 @@ def _outer_sum(left: Array, right: Array) -> Float[Array, "left right"]:
 def _by_rows(matrix: Array) -> Array:
     """Makes XLA write a matrix to memory, row by row."""
     return lax.optimization_barrier(with_layout_constraint(matrix, Layout((0, 1))))
-
-
-def _sum(terms: Iterable[Array]) -> Array:
-    return functools.reduce(operator.add, terms)
-
-
-def _taps(x: Maps, window: int, stride: int = 1, fill: float = 0.0) -> list[Maps]:
-    """Returns the shifted copy of the input that each cell of a sliding window sees."""
-    _, height, width, channels = x.shape
-    half = window // 2
-    padded = lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), *[(half, half, 0)] * 2, (0, 0, 0)])
-    return [
-        lax.slice(
-            padded,
-            (0, row, column, 0),
-            (len(x), row + height, column + width, channels),
-            (1, stride, stride, 1),
-        )
-        for row, column in itertools.product(range(window), repeat=2)
-    ]
 
 
 def _patches(x: Maps, side: int) -> Maps:
@@ -175,8 +156,8 @@ def _along_one_axis(x: Maps, kernel: Kernel) -> Maps:
     axis, window = (1, rows) if rows > 1 else (2, columns)
     x = jnp.pad(x, ((0, 0), (rows // 2,) * 2, (columns // 2,) * 2, (0, 0)))
     length = x.shape[axis] - window + 1
-    taps = [lax.slice_in_dim(x, start, start + length, axis=axis) for start in range(window)]
-    return product(jnp.concatenate(taps, -1).astype(kernel.dtype), kernel.reshape(-1, outputs))
+    shifted = [lax.slice_in_dim(x, start, start + length, axis=axis) for start in range(window)]
+    return product(jnp.concatenate(shifted, -1).astype(kernel.dtype), kernel.reshape(-1, outputs))
 
 
 def _banded(x: Maps, kernel: Kernel) -> Maps:
@@ -195,7 +176,7 @@ def _unstrided(x: Maps, kernel: Kernel) -> Maps:
     window, _, inputs, outputs = kernel.shape
     if inputs <= outputs:
         x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
-        if winograd.is_faster(x, kernel):
+        if inputs >= winograd.FEWEST_CHANNELS and winograd.saves_products(x, kernel):
             return winograd.convolution(x, kernel)
         return xla_convolution(x, kernel, 1)
     # A narrowing kernel: one product for all the window's cells, then shifted sums of its columns.
@@ -215,14 +196,16 @@ def _unstrided(x: Maps, kernel: Kernel) -> Maps:
         )
         mask = inside[row : row + height, column : column + width]
         terms.append(jnp.where(mask, term.reshape(batch, height, width, outputs), 0))
-    return _sum(terms)
+    return add_up(terms)
 
 
 def _unstrided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps, Kernel]:
-    """Both gradients are products with the same patches of the incoming gradient."""
     x, kernel = saved
+    if winograd.saves_products(x, kernel):
+        return winograd.gradients(x, kernel, gradient)
+    # Both gradients are products with the same patches of the incoming gradient.
     window, _, inputs, outputs = kernel.shape
-    patches = jnp.concatenate(_taps(gradient.astype(x.dtype), window)[::-1], axis=-1)
+    patches = jnp.concatenate(taps(gradient.astype(x.dtype), window)[::-1], axis=-1)
     by_kernel = _outer_sum(x, patches)
     return (
         product(patches, kernel.transpose(0, 1, 3, 2).reshape(-1, inputs)).astype(x.dtype),
@@ -244,12 +227,12 @@ def _strided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps,
     # Patches along one axis, then the other: 14 slices for a stem, not 49 of three channels each.
     patches = jnp.pad(x, ((0, 0), *[(window // 2,) * 2] * 2, (0, 0)))
     for axis in (2, 1):
-        taps = [lax.slice_in_dim(patches, at, at + x.shape[axis], 2, axis) for at in range(window)]
-        patches = jnp.concatenate(taps, axis=-1)
+        cuts = [lax.slice_in_dim(patches, at, at + x.shape[axis], 2, axis) for at in range(window)]
+        patches = jnp.concatenate(cuts, axis=-1)
     by_kernel = _outer_sum(patches, gradient)
     if window == 3:
-        padded = _with_margin(gradient)
-        by_input = _collect(lambda cell: product(padded, kernel[divmod(cell, 3)].T), x.shape)
+        padded = with_margin(gradient)
+        by_input = collect(lambda cell: product(padded, kernel[divmod(cell, 3)].T), x.shape)
     else:  # Larger windows occur in stems, whose input needs no gradient in training.
         (by_input,) = jax.linear_transpose(lambda x: xla_convolution(x, kernel, 2), x)(gradient)
     return by_input.astype(x.dtype), by_kernel.reshape(kernel.shape)
@@ -258,79 +241,23 @@ def _strided_backward(saved: tuple[Maps, Kernel], gradient: Maps) -> tuple[Maps,
 _strided.defvjp(lambda x, kernel: (_strided(x, kernel), (x, kernel)), _strided_backward)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _depthwise(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    weights = kernel.reshape(-1, kernel.shape[-1])
-    return _sum(tap * weights[cell] for cell, tap in enumerate(_taps(x, len(kernel), stride)))
-
-
-def _depthwise_backward(
-    stride: int, saved: tuple[Maps, Kernel], gradient: Maps
-) -> tuple[Maps, Kernel]:
-    """Unlike the derived one, this does not keep the taps of the input from the forward pass."""
-    x, kernel = saved
-    window = len(kernel)
-    if stride == 1:
-        by_kernel = [(tap * x).sum((0, 1, 2)) for tap in _taps(gradient, window)[::-1]]
-        by_input = _depthwise(gradient, kernel[::-1, ::-1], 1)
-    else:
-        by_kernel = [(tap * gradient).sum((0, 1, 2)) for tap in _taps(x, window, 2)]
-        weights, padded = kernel.reshape(window**2, -1), _with_margin(gradient, window)
-        by_input = _collect(lambda cell: padded * weights[cell], x.shape, window)
-    return by_input, jnp.stack(by_kernel).reshape(kernel.shape).astype(kernel.dtype)
-
-
-_depthwise.defvjp(
-    lambda x, kernel, stride: (_depthwise(x, kernel, stride), (x, kernel)), _depthwise_backward
-)
-
-
-def _with_margin(x: Array, window: int = 3) -> Array:
-    """Pads the output of a window at stride 2 as far as `_collect` reads beyond its edges."""
-    return jnp.pad(x, ((0, 0), *[(window // 4, (window + 1) // 4)] * 2, (0, 0)))
-
-
-def _collect(by_cell: Callable[[int], Maps], shape: tuple[int, ...], window: int = 3) -> Maps:
-    """Transposes `_taps` at stride 2: each pixel sums over its windows.
-
-    `by_cell` gives the gradient of one cell's tap, padded by `_with_margin`.
-    """
-    height, width = (shape[1] + 1) // 2, (shape[2] + 1) // 2
-    # For the even and the odd pixels of an axis: each window's offset, and the pixel's cell in it.
-    windows = [
-        [((middle - cell) // 2 + window // 4, cell) for cell in range(middle % 2, window, 2)[::-1]]
-        for middle in (window // 2, window // 2 + 1)
-    ]
-
-    def phase(rows: list[tuple[int, int]], columns: list[tuple[int, int]]) -> Maps:
-        return _sum(
-            by_cell(window * row + column)[:, down : down + height, right : right + width]
-            for (down, row), (right, column) in itertools.product(rows, columns)
-        )
-
-    lines = [jnp.concatenate([phase(rows, columns) for columns in windows], -1) for rows in windows]
-    return jnp.stack(lines, 2).reshape(shape[0], 2 * height, 2 * width, -1)[
-        :, : shape[1], : shape[2]
-    ]
-
-
 @jax.custom_vjp
 def max_pool(x: Maps) -> Maps:
     """Applies 3×3 max-pooling at stride 2."""
-    return functools.reduce(jnp.maximum, _taps(x, 3, 2, -jnp.inf))
+    return functools.reduce(jnp.maximum, taps(x, 3, 2, -jnp.inf))
 
 
 def _max_pool_forward(x: Maps) -> tuple[Maps, tuple[Array, Array]]:
     pooled = max_pool(x)
     winner = jnp.zeros(pooled.shape, jnp.int8)
-    for cell, tap in reversed(list(enumerate(_taps(x, 3, 2, -jnp.inf)))):
+    for cell, tap in reversed(list(enumerate(taps(x, 3, 2, -jnp.inf)))):
         winner = jnp.where(tap == pooled, cell, winner)
     return pooled, (winner, x[..., :0])
 
 
 def _max_pool_backward(saved: tuple[Array, Array], gradient: Maps) -> tuple[Maps]:
-    winner, gradient, shape = _with_margin(saved[0]), _with_margin(gradient), saved[1].shape
-    return (_collect(lambda cell: jnp.where(winner == cell, gradient, 0), shape),)
+    winner, gradient, shape = with_margin(saved[0]), with_margin(gradient), saved[1].shape
+    return (collect(lambda cell: jnp.where(winner == cell, gradient, 0), shape),)
 
 
 max_pool.defvjp(_max_pool_forward, _max_pool_backward)
