@@ -37,7 +37,7 @@ def compare(flags: Namespace) -> None:
 
 
 def audit(flags: Namespace) -> None:
-    options = _flags(flags, "out", "class_levels", "label_column")
+    options = _flags(flags, "out", "class_levels", "label_column", "rename")
     multi_label = {"True": True, "False": False}.get(flags.multi_label)
     print(cdnet.audit(flags.data, multi_label=multi_label, **options))
 
@@ -53,8 +53,8 @@ def predict(flags: Namespace) -> None:
 
 
 def eval(flags: Namespace) -> None:
-    options = _flags(flags, "out", "class_levels", "label_column", "mask_colours", "precision")
-    print(cdnet.evaluate(flags.model, flags.data, **options))
+    options = _flags(flags, "class_levels", "label_column", "rename", "mask_colours", "precision")
+    print(cdnet.evaluate(flags.model, flags.data, flags.out, **options))
 
 
 def export(flags: Namespace) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 from upath import UPath
 
 from cdnet import tasks
@@ -24,6 +24,7 @@ from cdnet.runtime.errors import UserError, look_up
 from cdnet.runtime.keys import Key
 from cdnet.tasks.base import Task
 
+LIST_STARTS = ('["', "['")  # Unlike a path that starts with a bracket, these begin a list.
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -46,7 +47,9 @@ def defaults() -> ConfigDict:
         section, _, leaf = name.rpartition(".")
         if section and section not in config:
             config[section] = ConfigDict()
-        (config[section] if section else config)[leaf] = key.default
+        (config[section] if section else config)[leaf] = (
+            FieldReference(key.default, object) if key.may_be_list else key.default
+        )
     return config.lock()
 
 
@@ -166,6 +169,8 @@ def _value(name: str, given: Any, keys: Mapping[str, Key]) -> Any:
     if key.default is None and given in (None, "None"):
         return None
     kind = bool if key.default is None else type(key.default)
+    if key.may_be_list and (isinstance(given, list | tuple) or str(given).startswith(LIST_STARTS)):
+        kind = tuple
     given = paths.as_text(given) if isinstance(given, os.PathLike | UPath) else given
     given = given.tolist() if isinstance(given, np.generic | np.ndarray) else given
     try:

@@ -9,8 +9,16 @@ _SEED = between(0, 2**31 - 1)
 
 GENERAL_KEYS = {
     "seed": Key(0, "The seed of new weights, the data's order, augmentation and dropout", _SEED),
-    # A run can resume with these three changed, as long as the data's fingerprint is the same.
-    "data.path": Key("", "The data: a folder, a CSV manifest or `tfds:NAME`", may_change=True),
+    # A run can resume with these four changed, as long as the data's fingerprint is the same.
+    "data.path": Key(
+        "",
+        "The data: a folder, a CSV manifest or `tfds:NAME`, or a list of several",
+        may_change=True,
+        may_be_list=True,
+    ),
+    "data.rename": Key(
+        "", "A CSV whose columns `from` and `to` give classes other names", may_change=True
+    ),
     "data.class_levels": Key(
         "", "The levels of the folders that name the class, such as 1 or 1,2", may_change=True
     ),

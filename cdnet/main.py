@@ -57,7 +57,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("sweep", "--part", "I/N", "Train only every Nth run, from the Ith.", default="0/1")
     add("compare", "runs", "RUN", "The run folders. The first is the baseline.", nargs="+")
     add("predict eval export serve", "model", "MODEL", "A run folder, or the model/ inside one.")
-    add("audit eval", "data", "DATA", "A folder of photos, a CSV manifest or tfds:NAME.")
+    meaning = "A folder of photos, a CSV manifest or tfds:NAME, or several of them."
+    add("audit eval", "data", "DATA", meaning, nargs="+")
+    meaning = "A table whose columns from and to give classes other names."
+    add("audit eval", "--rename", "FILE.csv", meaning, default="")
     add("audit eval", "--class-levels", "N[,N]", "The levels of the class folders.", default="")
     add("audit eval", "--label-column", "NAME", "The table's column of labels.", default="")
     meaning = "Whether a photo can have several labels. By default, the data tells."

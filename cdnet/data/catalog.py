@@ -1,6 +1,7 @@
 """The data sets that cdnet knows by name, and where each comes from."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from cdnet.data import download, synthetic, upload
 from cdnet.runtime import paths
@@ -59,7 +60,7 @@ CATALOG = {
 }
 
 
-def locate(name: str, path: str) -> str:
+def locate(name: str, path: str | Sequence[str]) -> str | Sequence[str]:
     """Returns `path` if given, or else the named data set's folder, filled on first use."""
     if name and name not in (*CATALOG, SYNTHETIC):
         raise UserError(
@@ -82,7 +83,7 @@ def locate(name: str, path: str) -> str:
     return str(fill_once(folder, entry.source.fetch))
 
 
-def note(name: str, path: str, photos: int) -> str:
+def note(name: str, path: str | Sequence[str], photos: int) -> str:
     """Returns a caveat to show beside the results, if the data is synthetic or a sample."""
     if name == SYNTHETIC and not path:
         return "synthetic leaves drawn by cdnet"

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from cdnet.data import catalog, splits
-from cdnet.data.listing import NO_LABELS, Files, Listing, Photo, composed
+from cdnet.data.listing import NO_LABELS, Files, Listing, Photo, composed, splits_by_source
 from cdnet.data.photos import cache, decode, masked_set
 from cdnet.data.photos.cache import PhotoCache
 from cdnet.data.photos.masks import Mask
@@ -182,9 +182,10 @@ def for_folds(listing: Listing) -> Listing:
 
     A recipe that is chosen by cross-validation can then still be tested on those photos.
     """
-    test = "test" if any(photo.split == "test" for photo in listing.photos) else "val"
-    if not (photos := [photo for photo in listing.photos if photo.split != test]):
-        raise UserError(f"The data has only {test} photos, and no train.")
+    given = splits_by_source(listing.photos)
+    test = {source: "test" if "test" in own else "val" for source, own in given.items()}
+    if not (photos := [photo for photo in listing.photos if photo.split != test[photo.source]]):
+        raise UserError(f"The data has only {listing.photos[0].split} photos, and no train.")
     others = {OWN_TEST: [photo.name for photo in listing.photos]}
     return dataclasses.replace(listing, photos=photos).skipping(others).with_fields(split="")
 
@@ -251,11 +252,11 @@ def _select(photos: list[Photo], include: Sequence[str], exclude: Sequence[str])
 def check_readable(listed: list[Photo], data: Dataset, limit: float) -> None:
     """Refuses data in which the share of unreadable photos exceeds `limit` in any split.
 
-    Splits are checked separately, so that many training photos cannot hide a lost test folder. One
-    unreadable photo is allowed, unless it is the only photo of its split.
+    Splits and sets are checked apart, so that many training photos cannot hide a lost test folder.
+    One unreadable photo is allowed, unless it is the only photo of its split.
     """
-    for split in sorted({photo.split for photo in listed}):
-        names = [photo.name for photo in listed if photo.split == split]
+    for source, split in sorted({(photo.source, photo.split) for photo in listed}):
+        names = [photo.name for photo in listed if (photo.source, photo.split) == (source, split)]
         bad = [f"{n}: {data.findings.unreadable[n]}" for n in names if n not in data.cache.places]
         if len(bad) == len(names) or (len(bad) > 1 and len(bad) > limit * len(names)):
             raise UserError(

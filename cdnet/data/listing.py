@@ -35,6 +35,7 @@ class Photo:
     severity: str = ""
     mask: str = ""  # The name of its mask file, if it has one.
     labels: tuple[str, ...] = ()  # In multi-label data, `label` is these joined by SEPARATOR.
+    source: str = ""  # The name of its set, if the data is made of several.
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -114,6 +115,14 @@ class Listing:
                 merged[kind] = merged.get(kind, []) + new
                 known.update(new)
         return dataclasses.replace(self, skipped=merged)
+
+
+def splits_by_source(photos: Iterable[Photo]) -> dict[str, set[str]]:
+    """Returns the splits that each set of photos has."""
+    splits: dict[str, set[str]] = {}
+    for photo in photos:
+        splits.setdefault(photo.source, set()).add(photo.split)
+    return splits
 
 
 def skipped_lines(skipped: Skipped) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import scipy
 
-from cdnet.data.listing import Photo
+from cdnet.data.listing import Photo, splits_by_source
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 
@@ -26,42 +26,63 @@ def assign(
     """Returns the photos, each with a split. Splits that the data gives are kept.
 
     However, val becomes test if the data has no test split. A photo whose digest is `inherited`,
-    because an earlier model learnt from it, is never held out.
+    because an earlier model learnt from it, is never held out. Each of several sets holds out the
+    splits that it lacks.
     """
     given = {photo.split for photo in photos}
     if not given & {"", "train"}:
         raise UserError(f"The data has only {' and '.join(sorted(given))} photos, and no train.")
-    renamed = {"": "train", "val": "val" if "test" in given else "test"}
-    split = {photo.name: renamed.get(photo.split, photo.split) for photo in photos}
+    tested = {source for source, own in splits_by_source(photos).items() if "test" in own}
+    split = {
+        p.name: "test" if p.split == "val" and p.source not in tested else p.split or "train"
+        for p in photos
+    }
     # A photo with several labels is stratified by its rarest, which has the most to lose.
     counts = collections.Counter(label for photo in photos for label in photo.classes)
     strata = [
-        dataclasses.replace(photo, label=min(photo.classes, key=counts.__getitem__))
+        dataclasses.replace(
+            photo, label=f"{photo.source}/{min(photo.classes, key=counts.__getitem__)}"
+        )
         for photo in photos
     ]
     groups = _groups(strata, copies)
     learnt = [group for group in groups if any(digest(p.name) in inherited for p in group)]
     seen = {photo.name for group in learnt for photo in group}
     for name, fraction in (("test", test_fraction), ("val", val_fraction)):
-        if fraction and name not in split.values():
-            training = [[p for p in group if split[p.name] == "train"] for group in groups]
-            held = _hold_out(list(filter(None, training)), fraction, f"{seed} {name}", digest, seen)
-            if not held and seen and name == "val":
-                log.warning("The model of start_from learnt from all photos that could be val.")
-            elif not held and seen:
-                raise UserError(
-                    "The model of start_from learnt from all photos that could be held out as "
-                    "test, or from their copies. Add photos that it has not seen, or train "
-                    "without model.start_from."
-                )
-            elif not held:
-                raise UserError(
-                    f"No photos can be held out as {name} without leaving a class untrained. Each "
-                    "class needs several photos that are not copies, and not all in one group."
-                    + (" Or set data.val_fraction=0." if name == "val" else "")
-                )
-            split |= dict.fromkeys((photo.name for photo in held), name)
+        settled = {photo.source for photo in photos if split[photo.name] == name}
+        if not fraction or settled == {photo.source for photo in photos}:
+            continue
+        training, held = [], []
+        for group in groups:
+            free = [p for p in group if split[p.name] == "train" and p.source not in settled]
+            sides = {split[p.name] for p in group if p.source in settled}
+            if name in sides and group[0].name not in seen:
+                held += free  # They follow their copies in a set that has this split already.
+            elif free and "train" not in sides:
+                training.append(free)
+        held += _hold_out(training, fraction, f"{seed} {name}", digest, seen)
+        if not (held or settled):
+            _object_to_empty(name, bool(seen))
+        split |= dict.fromkeys((photo.name for photo in held), name)
     return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
+
+
+def _object_to_empty(split: str, has_inherited: bool) -> None:
+    """Says why no photo can be held out. A run can do without val, but not without test."""
+    if split == "val" and has_inherited:
+        log.warning("The model of start_from learnt from all photos that could be val.")
+    elif split == "val":
+        log.warning("No photos can be held out as val without leaving a class untrained.")
+    elif has_inherited:
+        raise UserError(
+            "The model of start_from learnt from all photos that could be held out as test, or "
+            "from their copies. Add photos that it has not seen, or train without model.start_from."
+        )
+    else:
+        raise UserError(
+            "No photos can be held out as test without leaving a class untrained. Each class needs "
+            "several photos that are not copies, and not all in one group."
+        )
 
 
 def fold_names(count: int) -> list[str]:

@@ -22,6 +22,7 @@ class Key:
     meaning: str  # It describes the setting to the user.
     rule: Rule | None = None
     may_change: bool = False  # Whether a run can resume with another value.
+    may_be_list: bool = False  # Whether a list of paths can take the place of one.
 
 
 def at_least(low: float) -> Rule:

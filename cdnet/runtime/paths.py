@@ -19,8 +19,10 @@ from cdnet.runtime.errors import MissingExtra, UserError
 ENCODING = "utf-8"
 BUCKET_PROTOCOLS = ("gs", "gcs")
 
+PathLike = str | os.PathLike[str] | UPath
 
-def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
+
+def as_path(path: PathLike) -> UPath:
     """Returns an absolute local path, or a URL such as gs://bucket/folder."""
     try:
         result = path if isinstance(path, UPath) else UPath(os.path.expanduser(path))
@@ -37,7 +39,7 @@ def as_path(path: str | os.PathLike[str] | UPath) -> UPath:
         raise UserError(f"{path} is not a path that cdnet can open: {error}") from error
 
 
-def as_text(path: str | os.PathLike[str] | UPath) -> str:
+def as_text(path: PathLike) -> str:
     """Returns a path or a URL as the user gave it."""
     return os.fspath(path) if isinstance(path, os.PathLike) else str(path)
 

@@ -182,7 +182,9 @@ class LabelTask(Task):
             lines.append(f"The model does not know {some(unknown)}, whose photos count as errors")
         return lines
 
-    def photo_score(self, cells: dict[str, str]) -> PhotoScore:
+    def photo_score(self, cells: dict[str, str]) -> PhotoScore | None:
+        if cells["label"] == NO_CLASS:  # The photo has only a mask.
+            return None
         return PhotoScore(cells["label"], float(cells["label"] == cells["prediction"]))
 
     def class_recalls(self, metrics: Metrics) -> dict[str, float]:

@@ -6,10 +6,11 @@ from cdnet import config as configs
 from cdnet.runtime import outputs, paths
 from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.sweeps import Sweep
 from cdnet.workflows import comparison_table, run_folder
 from cdnet.workflows.comparison_table import Comparison
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 from cdnet.workflows.run import open_run
 from cdnet.workflows.trials import Trial
 

@@ -1,15 +1,13 @@
 """What every function of the Python API does first and last."""
 
 import contextlib
-import os
-from collections.abc import Iterator
-
-from upath import UPath
+from collections.abc import Iterator, Sequence
 
 from cdnet.runtime import console, retries
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 
-PathLike = str | os.PathLike[str] | UPath
+Data = PathLike | Sequence[PathLike]  # Where one data set is, or where each of several is.
 
 
 @contextlib.contextmanager

@@ -6,8 +6,9 @@ from typing import Any
 
 from cdnet.data import dataset, sources
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import Photo
+from cdnet.data.listing import Photo, splits_by_source
 from cdnet.data.photos import masks
+from cdnet.data.sources import several
 from cdnet.data.sources.hints import Hints
 from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
@@ -16,9 +17,11 @@ from cdnet.report import notebook
 from cdnet.runtime import outputs, paths, process
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
+from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.base import Row
 from cdnet.workflows import predictor, scoring
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import Data, entry_point
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,11 +36,12 @@ class Evaluation(notebook.Reported):
 @process.tuned()
 def evaluate(
     model: predictor.ModelLike,
-    data: PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     class_levels: str = "",
     label_column: str = "",
+    rename: PathLike = "",
     mask_colours: Sequence[str] = (),
     precision: str | None = None,
 ) -> Evaluation:
@@ -48,8 +52,9 @@ def evaluate(
     """
     folder = outputs.claim(out, (*outputs.SCORE_FILES, outputs.PROBABILITIES))
     masks.check_colours(mask_colours)
-    saved, place = predictor.saved_model(model, precision), paths.as_text(data)
-    photos, split = _load(saved, place, Hints(str(class_levels), label_column), tuple(mask_colours))
+    saved, places = predictor.saved_model(model, precision), several.as_places(data)
+    hints = Hints(str(class_levels), label_column, paths.as_text(rename or ""))
+    photos, splits = _load(saved, places, hints, tuple(mask_colours))
     runner = scoring.runner(saved, photos, Devices(local=True))
     run_model = _Recognising(**vars(runner), precision=saved.network.numerics.precision)
     task = saved.task.calibrate_for_evaluation(photos, run_model)
@@ -64,17 +69,21 @@ def evaluate(
         log.warning("At least %d of these are training photos, so the figures are too high.", seen)
     facts = {
         "note": saved.data_note and f"a model that learnt from {saved.data_note}",
-        "split": split or "all",
+        "split": ", ".join(dict.fromkeys(split or "all" for split in splits)),
         "training_photos_recognised": seen,
-        "held_out": split != "train" and not seen,
+        "held_out": "train" not in splits and not seen,
     }
-    metrics = {"test": scoring.metrics_of(scores) | facts}
+    metrics = {"test": scoring.metrics_of(task, scores, photos) | facts}
     title = folder.name if folder else "Evaluation"
-    settings = {"data": place, "split": facts["split"]}
+    settings = {"data": " and ".join(places), "split": facts["split"]}
+    parts = [
+        f"the {split} split of {place}" if split else f"all of {place}"
+        for split, place in zip(splits, places, strict=True)
+    ]
     source = "" if isinstance(model, predictor.Predictor) else f", from {paths.as_text(model)}"
     subject = {
         "Model": scoring.network_words(saved.architecture) + source,
-        "Data": f"the {split} split of {place}" if split else f"all of {place}",
+        "Data": " and ".join(parts),
     }
     scored = dataclasses.replace(photos, photos=photos.split("test"))
     report = scoring.report(title, subject, task, scores, metrics, scored, run_model, settings)
@@ -101,20 +110,26 @@ class _Recognising(Runner):
             yield result
 
 
-def _load(model: Model, place: str, hints: Hints, colours: tuple[str, ...]) -> tuple[Dataset, str]:
-    """Returns the data with the photos to score as "test", and the split that those came from.
+def _load(
+    model: Model, places: list[str], hints: Hints, colours: tuple[str, ...]
+) -> tuple[Dataset, list[str]]:
+    """Returns the data with the photos to score as "test", and the split of each set they are from.
 
     All other photos become "train", where they are searched for copies of the test photos.
     """
     task, architecture = model.task, model.architecture
-    listing = sources.read(place, task.evaluation_hints(hints))
+    listing = sources.read(places, task.evaluation_hints(hints))
     log.info("%s", reading := listing.reading())
     listing = task.select(listing, architecture.head)
-    given = {photo.split for photo in listing.photos}
-    split = next(split for split in ("test", "val", "train", "") if split in given)
+    chosen = {
+        source: next(split for split in ("test", "val", "train", "") if split in given)
+        for source, given in splits_by_source(listing.photos).items()
+    }
+    if len(chosen) < len(places):
+        raise UserError("One of the sets has no photo that this model can be scored on.")
     photos = task.evaluation_photos(
         [
-            dataclasses.replace(p, split="test" if p.split == split else "train")
+            dataclasses.replace(p, split="test" if p.split == chosen[p.source] else "train")
             for p in listing.photos
         ]
     )
@@ -122,9 +137,10 @@ def _load(model: Model, place: str, hints: Hints, colours: tuple[str, ...]) -> t
     data = dataset.survey(listing, architecture.image_size, task.keeps_aspect)
     dataset.check_readable([photo for photo in photos if photo.split == "test"], data, limit=1)
     data = data.with_masks(colours)
-    log.info("Scoring %s photos%s", f"{len(data.split('test')):,}", split and f" of {split}")
+    named = " and ".join(dict.fromkeys(filter(None, chosen.values())))
+    log.info("Scoring %s photos%s", f"{len(data.split('test')):,}", named and f" of {named}")
     # The classes that the data's own train split lacks say nothing about the model.
     findings = dataclasses.replace(data.findings, reading=reading, missing_classes={})
     for line in findings.lines():
         log.warning("  %s", line)
-    return dataclasses.replace(data, findings=findings), split
+    return dataclasses.replace(data, findings=findings), list(chosen.values())

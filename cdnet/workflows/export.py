@@ -9,8 +9,9 @@ from cdnet import model_folder
 from cdnet.runtime import outputs, paths, process
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import MissingExtra
+from cdnet.runtime.paths import PathLike
 from cdnet.workflows import predictor
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

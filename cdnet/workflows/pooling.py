@@ -22,7 +22,10 @@ def write(folder: UPath, config: ConfigDict, data: Dataset) -> None:
     places, task = outputs.fold_folders(folder), run_folder.load_task(folder)
     folds = [_read(place) for place in places]
     pooled = task.combine(folds, data)
-    test = scoring.metrics_of(pooled) | {"epochs": config.train.epochs, "note": data.note}
+    test = scoring.metrics_of(task, pooled, data) | {
+        "epochs": config.train.epochs,
+        "note": data.note,
+    }
     if (name := f"{task.measures[0].key}_interval") not in test:
         test[name] = _interval(task, test, folds)
     metrics: Metrics = {"test": test, "folds": [fold.metrics for fold in folds]}

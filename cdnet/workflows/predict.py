@@ -17,9 +17,10 @@ from cdnet.data.sources import inventory, masked
 from cdnet.runtime import MIN_CONFIDENCE, outputs, paths, process, tables
 from cdnet.runtime.console import Progress, log
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.answers import Answer, Options
 from cdnet.workflows import predictor
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 from cdnet.workflows.predictor import Answers, Predictor
 
 

@@ -24,9 +24,10 @@ from cdnet.report.sections import Table
 from cdnet.runtime import MIN_CONFIDENCE, outputs, paths, process, retries, threads
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.answers import Answer, Options
 from cdnet.tasks.base import Row, Task
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 
 DECODED_AHEAD = 16
 

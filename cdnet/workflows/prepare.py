@@ -13,16 +13,18 @@ from cdnet import config as configs
 from cdnet import tasks
 from cdnet.data import catalog, dataset, sources, splits
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import Listing
+from cdnet.data.listing import Listing, splits_by_source
 from cdnet.data.photos import masks
+from cdnet.data.sources import several
 from cdnet.data.sources.hints import Hints
 from cdnet.keys import GENERAL_KEYS
 from cdnet.models.network import Architecture
 from cdnet.runtime.console import log
 from cdnet.runtime.hosts import ALONE, Hosts
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.base import Task
 from cdnet.workflows import initial_weights
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import Data, entry_point
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Prepared:
 
 @entry_point()
 def prepare(
-    config: PathLike | ConfigDict, data: PathLike | None = None, *, settings: Mapping[str, Any] = {}
+    config: PathLike | ConfigDict, data: Data | None = None, *, settings: Mapping[str, Any] = {}
 ) -> Prepared:
     """Downloads and caches what `train` needs for the same arguments, without training."""
     resolved = configs.load(config, configs.with_data(settings, data))
@@ -54,10 +56,11 @@ def prepare(
 def list_data(config: ConfigDict, hosts: Hosts = ALONE) -> Listing:
     """Returns the list of the photos that a config names, and fetches them if need be."""
     data = config.data
-    hints = Hints(data.class_levels, data.label_column, multi_label=data.multi_label)
+    hints = Hints(data.class_levels, data.label_column, data.rename, multi_label=data.multi_label)
     place = hosts.lead_first(lambda: catalog.locate(data.name, data.path))
     read = functools.partial(sources.read, place, tasks.choose(config).hints(hints))
-    return hosts.lead_first(read) if place.startswith("tfds:") else read()  # TFDS fetches here.
+    fetches = any(each.startswith("tfds:") for each in several.as_places(place))
+    return hosts.lead_first(read) if fetches else read()
 
 
 def load_data(
@@ -80,7 +83,7 @@ def load_data(
     listing = dataset.for_folds(listing) if settings.folds else listing
     data = dataset.survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
-    _log_unused_fractions(settings, {photo.split for photo in listing.photos})
+    _log_unused_fractions(settings, set.intersection(*splits_by_source(listing.photos).values()))
     return task, data.with_masks(settings.mask_colours, hosts).as_source(note)
 
 

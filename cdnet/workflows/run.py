@@ -9,9 +9,10 @@ from upath import UPath
 from cdnet.report import notebook
 from cdnet.runtime import outputs, paths
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.base import Task
 from cdnet.workflows import pooling, predictor, run_folder, scoring
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

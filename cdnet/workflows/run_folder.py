@@ -26,12 +26,12 @@ from cdnet.runtime.bucket_lock import BucketLock, Taken
 from cdnet.runtime.console import log, some
 from cdnet.runtime.devices import check_hosts_agree, is_lead
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.runtime.shared_folders import is_shared
 from cdnet.tasks.base import Task
 from cdnet.training.checkpoint_files import saved_steps
 from cdnet.training.history import EVENTS, Row
 from cdnet.workflows import initial_weights, run_split
-from cdnet.workflows.entry import PathLike
 
 RESULTS = ("model", *outputs.SCORE_FILES)
 WRITTEN = (

@@ -28,7 +28,8 @@ INHERITED = "start_from.csv"
 def skipped(config: ConfigDict, runs: Sequence[UPath]) -> dict[str, str]:
     """Returns the photos that the first of these runs on the same data could not read."""
     for stored in filter(None, map(outputs.run_description, runs)):
-        if all(stored["config"]["data"][key] == config.data[key] for key in ("name", "path")):
+        before = configs.flatten(stored["config"])
+        if all(before[key] == config[key] for key in ("data.name", "data.path")):
             return stored["data"]["skipped"]
     return {}
 

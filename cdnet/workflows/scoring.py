@@ -9,6 +9,7 @@ from upath import UPath
 
 from cdnet.data import splits
 from cdnet.data.dataset import Dataset
+from cdnet.data.sources import several
 from cdnet.inference import forward
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
@@ -19,7 +20,7 @@ from cdnet.runtime import outputs, tables
 from cdnet.runtime.devices import Devices
 from cdnet.tasks.answers import MEANINGS
 from cdnet.tasks.base import Metrics, Scores, Task
-from cdnet.workflows import initial_weights
+from cdnet.workflows import initial_weights, set_scores
 
 
 class Report(NamedTuple):
@@ -36,10 +37,15 @@ def runner(model: Model, data: Dataset, devices: Devices, largest_batch: int = 0
     return Runner(program, variables, data.cache, model.familiarity)
 
 
-def metrics_of(scores: Scores) -> Metrics:
-    """Returns a split's metrics, with the number of photos that have each status."""
+def metrics_of(task: Task, scores: Scores, data: Dataset) -> Metrics:
+    """Returns a split's metrics, with the number of photos that have each status, and any sets'."""
     statuses = collections.Counter(row["status"] for row in scores.rows)
-    return {"count": len(scores.rows), **scores.metrics, "statuses": dict(sorted(statuses.items()))}
+    return {
+        "count": len(scores.rows),
+        **scores.metrics,
+        **set_scores.metrics(task, scores, data),
+        "statuses": dict(sorted(statuses.items())),
+    }
 
 
 def report(
@@ -73,7 +79,9 @@ def report_with(
 ) -> Report:
     """Returns a report that has these sections, and then those on the statuses and the data."""
     val = metrics.get("val")
-    sections = [*first_sections, _status_section(metrics["test"])]
+    first, *others = first_sections or [Section()]
+    sections = [first, *set_scores.sections(task, metrics["test"]), *others]
+    sections.append(_status_section(metrics["test"]))
     sections += data_sections.counts(data), task.samples(data)
     charts = curves.of_run(history, metrics["test"].get("step"))
     page = pages.render(
@@ -116,7 +124,7 @@ def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
         origin += ". The backbone was frozen" + f", but for its last blocks ({blocks})" * bool(
             blocks
         )
-    place = config.data.path or config.data.name
+    place = " and ".join(several.as_places(config.data.path or config.data.name))
     return {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
 
 
@@ -164,7 +172,8 @@ def summary(task: Task, test: Metrics) -> Sequence[str]:
     if not test.get("held_out", True):
         line = f"{headline[0].upper()}{headline[1:]} on {test['count']:,} photos"
         line += " that are not all held out"
-    return [f"{line}: {test['note']}" if test["note"] else line, *_remarks(task, test)]
+    line = f"{line}: {test['note']}" if test["note"] else line
+    return [line, *set_scores.lines(task, test), *_remarks(task, test)]
 
 
 def _remarks(task: Task, test: Metrics) -> list[str]:

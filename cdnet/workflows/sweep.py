@@ -15,10 +15,11 @@ from cdnet.models.network import Architecture
 from cdnet.runtime import outputs, paths, process, retries
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.sweeps import Sweep
 from cdnet.workflows import comparison_table, prepare, run_folder, train
 from cdnet.workflows.comparison_table import Comparison
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import entry_point
 from cdnet.workflows.trials import Trial
 
 

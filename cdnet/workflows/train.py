@@ -24,6 +24,7 @@ from cdnet.runtime import all_hosts, outputs, process
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices, barrier, is_lead
 from cdnet.runtime.errors import HostLost, UserError
+from cdnet.runtime.paths import PathLike
 from cdnet.tasks.base import Task
 from cdnet.training import stopping
 from cdnet.training.checkpoints import Checkpoints, to_host
@@ -32,7 +33,7 @@ from cdnet.training.loop import Loop, Plan
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
 from cdnet.workflows import fit, pooling, prepare, run_folder, run_split, scoring
-from cdnet.workflows.entry import PathLike, entry_point
+from cdnet.workflows.entry import Data, entry_point
 from cdnet.workflows.run import Run, open_run
 
 FINISHED = "This run is finished; there is nothing to do."
@@ -42,7 +43,7 @@ FINISHED = "This run is finished; there is nothing to do."
 @process.tuned()
 def train(
     config: PathLike | ConfigDict,
-    data: PathLike | None = None,
+    data: Data | None = None,
     workdir: PathLike | None = None,
     *,
     settings: Mapping[str, Any] = {},
@@ -53,7 +54,7 @@ def train(
 
     Args:
       config: The name of a shipped config such as "custom", a config file, or a `ConfigDict`.
-      data: A folder of photos, a CSV manifest or "tfds:NAME". It sets `data.path`.
+      data: A folder of photos, a CSV manifest or "tfds:NAME", or a list. It sets `data.path`.
       workdir: The run folder. The default is `runs/<config name>`.
       settings: Values that override the config's, such as {"train.epochs": 5}.
     """
@@ -165,16 +166,15 @@ def _claimed(folder: UPath) -> contextlib.AbstractContextManager[Callable[[], No
 
 
 def _steps_per_epoch(train: ConfigDict, data: Dataset) -> int:
-    if (photos := len(data.split("train"))) < train.batch_size:
-        raise UserError(
-            f"train.batch_size ({train.batch_size}) is more than the {photos} training photos. "
-            f"Lower it: --config.train.batch_size={2 ** (photos.bit_length() - 1)}"
-        )
-    return round(photos / train.batch_size)
+    return max(round(len(data.split("train")) / train.batch_size), 1)
 
 
 def _plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Plan:
     steps_per_epoch = _steps_per_epoch(train, data)
+    if (photos := len(data.split("train"))) < train.batch_size:
+        log.info(
+            "An epoch is one batch of %d, in which the %d photos recur", train.batch_size, photos
+        )
     if train.patience and not data.split("val"):
         raise UserError("train.patience needs val photos. Set data.val_fraction above 0.")
     if train.keep == "best" and not data.split("val"):
@@ -284,7 +284,9 @@ class _Training:
         facts = {"epochs": self.config.train.epochs, "step": step, "note": data.note}
         runners = {"val": on_cached, "test": on_cached if self.network.cut else on_pixels}
         scores = {s: task.score(data, s, runners[s]) for s in runners if data.split(s)}
-        metrics: dict[str, Any] = {s: scoring.metrics_of(scores[s]) | facts for s in scores}
+        metrics: dict[str, Any] = {
+            s: scoring.metrics_of(task, scores[s], data) | facts for s in scores
+        }
         metrics["resumed_from_step"] = resumed_from
         subject, settings = scoring.run_subject(self.config, task), configs.flatten(self.config)
         report = scoring.report(

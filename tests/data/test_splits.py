@@ -77,8 +77,7 @@ def test_two_fields_give_one_each():
         "train": 10,
         "test": 10,
     }
-    with pytest.raises(UserError, match="val_fraction=0"):
-        assign(photos, str, [], 0.2, 0.1, 0)
+    assert assign(photos, str, [], 0.2, 0.1, 0) == assign(photos, str, [], 0.2, 0, 0)  # No val.
 
 
 def fold_counts(labels, folds):

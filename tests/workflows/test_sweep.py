@@ -19,7 +19,7 @@ def get_config():
     return resolve({settings})
 
 def get_sweep():
-    rows = {{"base": {{}}, "too big": {{"train.batch_size": 512}}}}
+    rows = {{"base": {{}}, "no val": {{"train.patience": 1, "data.val_fraction": 0}}}}
     rows["=<b>$x^$"] = {{"model.dropout": 0}}
     return Sweep(rows, {{"plantdoc": [(value, 0.9) for value in (0.1, 0.3, 0.5)]}})
 """
@@ -36,7 +36,7 @@ def test_a_sweep_in_parts_goes_on_past_a_failure(leaves, tmp_path, capsys):
 
     assert main(words) == 2
     said = capsys.readouterr().err
-    assert said.count("nothing to do") == said.count("It failed: train.batch_size (512)") == 2
+    assert said.count("nothing to do") == said.count("It failed: train.patience needs") == 2
     base, other = read_csv(tmp_path / "out/results.csv")
     first, last = (
         [
@@ -52,7 +52,7 @@ def test_a_sweep_in_parts_goes_on_past_a_failure(leaves, tmp_path, capsys):
     page = (tmp_path / "out/report.html").read_text()
     assert [row["Runs"] for row in read_csv(tmp_path / "out/tables/details.csv")] == ["2", "2"]
     assert [row["Paper"] for row in read_csv(tmp_path / "out/tables/results.csv")] == ["0.1", "0.5"]
-    assert "too big, seed 1" in page and "<b>$x" not in page
+    assert "no val, seed 1" in page and "<b>$x" not in page
 
     assert main([*words, "--config.train.learning_rate=0.5"]) == 2
     assert "holds a run with other settings" in capsys.readouterr().err

@@ -384,3 +384,14 @@ def test_early_stopping_holds_across_a_restart(leaves, tmp_path, monkeypatch):
         )
     assert read_csv(tmp_path / "history.csv")[-1]["epoch"] == "5.0"
     assert read_metrics(tmp_path)["test"]["step"] == 3 * 7
+
+
+def test_fewer_photos_than_a_batch_train_too(leaves, tmp_path, capsys):
+    for folder in leaves.iterdir():
+        (tmp_path / "few" / folder.name).mkdir(parents=True)
+        for file in sorted(folder.glob("*.png"))[:2]:
+            shutil.copy(file, tmp_path / "few" / folder.name)
+    assert main(train_words(tmp_path / "few", tmp_path / "run")) == 0
+    assert "one batch of 8, in which the 4 photos recur" in capsys.readouterr().err
+    test = read_metrics(tmp_path / "run")["test"]
+    assert (test["count"], test["step"]) == (4, 2)

@@ -25,6 +25,7 @@ class Findings:
     label_conflicts: list[list[str]]  # The groups of copies whose labels differ.
     groups_across_splits: list[str]  # The values of `Photo.group` that span several splits.
     missing_classes: dict[str, list[str]]  # The classes with no photo, by split.
+    unshared_classes: dict[str, list[str]]  # The classes that no other set has, by set.
     lacks_leaf_map: bool
     imbalance: float  # The size of the largest class divided by that of the smallest.
 
@@ -60,6 +61,7 @@ class Findings:
             label_conflicts=[g for g in copies if len({by_name[n].label for n in g}) > 1],
             groups_across_splits=sorted(group for group, count in sides.items() if count > 1),
             missing_classes={split: labels for split, labels in absent.items() if labels},
+            unshared_classes=_unshared_classes(photos),
             lacks_leaf_map=listing.lacks_leaf_map,
             imbalance=max(totals.values(), default=1) / min(totals.values(), default=1),
         )
@@ -82,6 +84,8 @@ class Findings:
         for split, labels in self.missing_classes.items():
             cost = " Their photos in other splits count as errors." if split == "train" else ""
             yield f"Classes with no {split} photo: {some(labels, 10)}.{cost}"
+        for source, labels in self.unshared_classes.items():
+            yield f"Classes that only '{source}' has: {some(labels, 10)}."
         if self.lacks_leaf_map:
             yield (
                 "This looks like PlantVillage without its leaf-map.json, so photos of one leaf may "
@@ -89,3 +93,14 @@ class Findings:
             )
         if self.imbalance >= MIN_REPORTED_IMBALANCE:
             yield f"The largest class has {self.imbalance:.0f} times the photos of the smallest."
+
+
+def _unshared_classes(photos: Sequence[Photo]) -> dict[str, list[str]]:
+    """Returns, for each of several sets, the classes that may go by another name in the others."""
+    pairs = sorted({(p.source, label) for p in photos if p.source for label in p.classes})
+    sets = collections.Counter(label for _, label in pairs)
+    unshared: dict[str, list[str]] = {}
+    for source, label in pairs:
+        if sets[label] == 1:
+            unshared.setdefault(source, []).append(label)
+    return unshared

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import functools
 import unicodedata
+from collections.abc import Sequence
 
 from upath import UPath
 
@@ -24,7 +25,9 @@ from cdnet.data.sources import (
     pdr2018,
     plantvillage,
     reconcile,
+    renaming,
     repeats,
+    several,
     split_lists,
     tfds,
     vocabulary,
@@ -42,8 +45,28 @@ LAYOUTS = (pdr2018.read, plantvillage.read, masked.read)
 NO_HINTS = Hints()
 
 
-def read(place: str, hints: Hints = NO_HINTS) -> Listing:
-    """Lists the photos of a folder, a table or `tfds:NAME`, in the order of their names."""
+def read(data: str | Sequence[str], hints: Hints = NO_HINTS) -> Listing:
+    """Lists the photos of a set or of several, each a folder, a table or `tfds:NAME`."""
+    places = several.as_places(data)
+    names = several.set_names(places)
+    listings = [_read_set(place, hints) for place in places]
+    if any(each.is_multi_label for each in listings):
+        as_sets = dataclasses.replace(hints, multi_label=True)
+        listings = [
+            each if each.is_multi_label else _read_set(place, as_sets)
+            for place, each in zip(places, listings, strict=True)
+        ]
+    if hints.rename:
+        listings = renaming.apply(listings, hints.rename)
+    _check_spelling({label for each in listings for p in each.photos for label in p.classes})
+    for place, listing in zip(places, listings, strict=True):
+        if len(listing.tables) != 1:  # One table's split column leaves nothing to guess.
+            _check_splits_share_classes(listing, place)
+    return several.join(dict(zip(names, listings, strict=True))) if places[1:] else listings[0]
+
+
+def _read_set(place: str, hints: Hints) -> Listing:
+    """Lists the photos of one set, in the order of their names."""
     if place.startswith("tfds:"):
         listing = label_sets.apply(tfds.read(place.removeprefix("tfds:")), hints)
     elif not paths.exists(path := paths.as_path(place)):
@@ -56,9 +79,6 @@ def read(place: str, hints: Hints = NO_HINTS) -> Listing:
         raise UserError(f"The label column would not be used: no table in {place} has it.")
     photos = sorted(photo.renamed(composed) for photo in listing.photos)
     listing = dataclasses.replace(listing, photos=photos)
-    _check_spelling({label for photo in photos for label in photo.classes})
-    if len(listing.tables) != 1:  # One table's split column leaves nothing to guess.
-        _check_splits_share_classes(listing, place)
     return dataclasses.replace(listing, lacks_leaf_map=plantvillage.lacks_leaf_map(listing))
 
 
@@ -167,7 +187,8 @@ def _check_spelling(labels: set[str]) -> None:
         if len(same) > 1:
             raise UserError(
                 f"The classes {some(same)} look like one class spelt in several ways. Give "
-                "them one name, or names that clearly differ; splits need folders of their own."
+                "them one name, or names that clearly differ, in the data or in a table for "
+                f"{how_to_set('rename', 'FILE.csv')}; splits need folders of their own."
             )
 
 

@@ -11,6 +11,7 @@ class Hints:
 
     class_levels: str = ""  # The folder levels that name the class, from 1, such as "1" or "1,2".
     label_column: str = ""  # The column of labels, or several with commas between them.
+    rename: str = ""  # The path of a table that gives classes other names.
     # If false, as for a lesion model, ambiguous class folders are accepted.
     needs_classes: bool = True
     multi_label: bool | None = None  # None lets the data tell whether a photo has several labels.

@@ -24,7 +24,12 @@ class NotAManifest(UserError):
 class Table:
     """A CSV table. Its header is the first line that passes a test; earlier tests have priority."""
 
-    def __init__(self, path: UPath, header_tests: Sequence[Callable[[list[str]], bool]]):
+    def __init__(
+        self,
+        path: UPath,
+        header_tests: Sequence[Callable[[list[str]], bool]],
+        columns: str = "image and label",
+    ):
         self.path, self.lines = path, _lines(path)
         first_lines = enumerate(self.lines[:HEADER_WITHIN_LINES], start=1)
         for test, (number, line), delimiter in itertools.product(
@@ -36,7 +41,7 @@ class Table:
                 self.start, self.delimiter, self.header = number, delimiter, _trimmed(cells)
                 return
         raise NotAManifest(
-            f"{path} needs a header with the columns image and label, separated by commas, "
+            f"{path} needs a header with the columns {columns}, separated by commas, "
             f"semicolons or tabs. It starts with {''.join(self.lines[:1]).strip()[:80]!r}."
         )
 
