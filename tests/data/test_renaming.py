@@ -29,7 +29,7 @@ def folder(tmp_path):
         ("from,to\nrust,ill\nscab,ill", ["blight", "healthy", "ill", "ill"]),
         ("from,to\nrust,scab\nscab,rust", ["blight", "healthy", "scab", "rust"]),
         ("\ufeffNames\r\nNote;To;From\r\nx; rôt ;rust\r\n;;", ["blight", "healthy", "rôt", "scab"]),
-        ("from,to\nrust,(Leave out)\nmildew,rust", ["blight", "healthy", "scab"]),
+        ("from,to\nrust,(Leave\xa0out)\nmildew,rust", ["blight", "healthy", "scab"]),
     ],
 )
 def test_each_label_is_renamed_once(folder, table, wanted):

@@ -17,7 +17,7 @@ COLUMNS = ("from", "to")
 def apply(listings: Sequence[Listing], place: str) -> list[Listing]:
     """Returns the listings with each label renamed once. Other labels keep their names."""
     names = _read(place)
-    labels = {label for each in listings for photo in each.photos for label in photo.classes}
+    labels = {_spaced(name) for each in listings for p in each.photos for name in p.classes}
     if not labels & names.keys():
         raise UserError(
             f"{place} would not be used: its column from has {some(sorted(names))}, and the data's "
@@ -28,8 +28,13 @@ def apply(listings: Sequence[Listing], place: str) -> list[Listing]:
     return [_renamed(listing, names, place) for listing in listings]
 
 
+def _spaced(name: str) -> str:
+    """Replaces no-break spaces, which come with text that is pasted from a page."""
+    return name.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _renamed(listing: Listing, names: dict[str, str], place: str) -> Listing:
-    renamed = [photo.renamed(lambda label: names.get(label, label)) for photo in listing.photos]
+    renamed = [p.renamed(lambda label: names.get(_spaced(label), label)) for p in listing.photos]
     photos = [
         photo.with_labels(set(photo.labels) - {LEAVE_OUT}) if photo.labels else photo
         for photo in renamed
@@ -54,7 +59,7 @@ def _read(place: str) -> dict[str, str]:
         raise UserError(f"{place} must have one column from and one column to.")
     names: dict[str, str] = {}
     for line, cells in table.rows():
-        old, new = (composed(cells[header.index(column)]) for column in COLUMNS)
+        old, new = (_spaced(composed(cells[header.index(column)])) for column in COLUMNS)
         new = LEAVE_OUT if new.lower() == LEAVE_OUT else new
         if not old or tables.is_missing(new):
             raise UserError(
