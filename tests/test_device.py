@@ -78,7 +78,10 @@ def first_update(settings, numerics, device):
 @pytest.mark.parametrize(
     "settings",
     [
-        *(pytest.param(each, id=name) for name, each in HEADS.items()),
+        *(
+            pytest.param(each, id=name, marks=SLOW_ON_A_CPU * bool(each))
+            for name, each in HEADS.items()
+        ),
         *(pytest.param({"model.backbone": n}, id=n, marks=NEEDS_A_GPU) for n in BACKBONES),
     ],
 )
@@ -149,6 +152,7 @@ def test_a_stored_model_gives_its_answers_in_either_precision(run, wanted, toler
         assert float(found["confidence"]) == pytest.approx(float(row["confidence"]), abs=tolerance)
 
 
+@pytest.mark.slow
 def test_training_photos_are_recognised_in_another_precision(leaves, tmp_path):
     try:
         pretrained.find("mobilenetv2")

@@ -18,6 +18,8 @@ from cdnet.runtime import paths
 from cdnet.runtime.errors import UserError
 from tests.helpers import read_metrics, train_words
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def quickstart(tmp_path_factory):

@@ -65,7 +65,10 @@ def test_a_stored_checkpoint_gives_its_model_and_goes_on(tmp_path):
     assert [int(row["step"]) for row in read_csv(run / "history.csv")] == [3, 6, 9, 12, 15]
 
 
-@pytest.mark.parametrize("name", ["format-1/frozen", "format-1/guide", "format-2/frozen"])
+@pytest.mark.parametrize(
+    "name",
+    ["format-1/frozen", pytest.param("format-1/guide", marks=pytest.mark.slow), "format-2/frozen"],
+)
 def test_a_checkpoint_with_frozen_weights_goes_on_as_its_own_version_did(
     name, tmp_path, monkeypatch
 ):

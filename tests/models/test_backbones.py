@@ -51,6 +51,7 @@ def test_logits_match_timm(name, mode, forms):
     assert relative_error(outputs.logits, np.load(record_timm.RECORD)[f"{name} {mode}"]) < 1e-4
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_timm_step_for_step():
     still = {"augment.crop": 1, "augment.zoom": 0, "augment.rotation": 0, "augment.flip": False}
     settings = config.resolve(

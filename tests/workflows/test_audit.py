@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image, ImageOps
 
 from cdnet.main import main
@@ -80,6 +81,7 @@ def test_near_copies_stay_on_one_side_of_a_carved_split(tmp_path):
     assert len(data.findings.duplicates) == 40
 
 
+@pytest.mark.slow
 def test_plantdocs_known_leaks_and_planted_copies(real_data, tmp_path):
     data = shutil.copytree(real_data / "plantdoc", tmp_path / "data")
     files, by_bytes = sorted(data.glob("*/*/*")), collections.defaultdict(list)
@@ -97,6 +99,7 @@ def test_plantdocs_known_leaks_and_planted_copies(real_data, tmp_path):
     assert found_share(pairs, record, data) >= 0.95
 
 
+@pytest.mark.slow
 def test_plantvillages_leaves_are_told_apart(real_data, tmp_path):
     data = shutil.copytree(real_data / "plantvillage", tmp_path / "data")
     pairs = list(plant(sorted(data.glob("*/*"))[::9]))

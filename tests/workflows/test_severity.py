@@ -67,6 +67,7 @@ def test_new_edges_need_no_training(masked, measurer, tmp_path):
     assert read_csv(run / "history.csv") == read_csv(measurer / "history.csv")
 
 
+@pytest.mark.slow
 def test_a_lesion_run_resumes_exactly(masked, tmp_path):
     short = LESIONS | {"train.schedule": "constant", "data.image_size": 32}
     for name, epochs in (("straight", 2), ("broken", 1), ("broken", 2)):
@@ -75,6 +76,7 @@ def test_a_lesion_run_resumes_exactly(masked, tmp_path):
     assert_same_run(tmp_path / "broken", tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_masks_from_attention_and_a_guide_that_stays_frozen(tmp_path):
     data = write_masked(tmp_path / "data", {"train": 40, "test": 8}, by_class=True)
     settings = {
