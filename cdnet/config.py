@@ -3,6 +3,7 @@
 import ast
 import difflib
 import os
+import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ from cdnet.runtime.errors import UserError, look_up
 from cdnet.runtime.keys import Key
 from cdnet.tasks.base import Task
 
-LIST_STARTS = ('["', "['")  # Unlike a path that starts with a bracket, these begin a list.
+LIST_START = re.compile(r"""[\[(]\s*["']""")  # A path may start with a bracket, but not like this.
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -169,7 +170,7 @@ def _value(name: str, given: Any, keys: Mapping[str, Key]) -> Any:
     if key.default is None and given in (None, "None"):
         return None
     kind = bool if key.default is None else type(key.default)
-    if key.may_be_list and (isinstance(given, list | tuple) or str(given).startswith(LIST_STARTS)):
+    if key.may_be_list and (isinstance(given, list | tuple) or LIST_START.match(str(given))):
         kind = tuple
     given = paths.as_text(given) if isinstance(given, os.PathLike | UPath) else given
     given = given.tolist() if isinstance(given, np.generic | np.ndarray) else given

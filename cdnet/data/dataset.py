@@ -10,7 +10,15 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from cdnet.data import catalog, splits
-from cdnet.data.listing import NO_LABELS, Files, Listing, Photo, composed, splits_by_source
+from cdnet.data.listing import (
+    NO_LABELS,
+    Files,
+    Listing,
+    Photo,
+    composed,
+    lost_splits,
+    splits_by_source,
+)
 from cdnet.data.photos import cache, decode, masked_set
 from cdnet.data.photos.cache import PhotoCache
 from cdnet.data.photos.masks import Mask
@@ -77,9 +85,9 @@ class Dataset:
         held_out = [photo for photo in self.photos if photo.split in ("val", "test")]
         seen = {photo.name for photo in held_out if self.cache.digest(photo.name) in digests}
         kept = [photo for photo in self.photos if photo.name not in seen]
-        if lost := {photo.split for photo in held_out} - {photo.split for photo in kept}:
+        if lost := lost_splits(held_out, kept):
             raise UserError(
-                f"The model of start_from learnt from every photo of the data's {min(lost)} split, "
+                f"The model of start_from learnt from every photo of {lost[0]}, "
                 "or from their copies. Put photos there that it has not seen, or train without "
                 "model.start_from."
             )
@@ -163,13 +171,18 @@ def with_classes(listing: Listing, config: ConfigDict) -> Listing:
     return dataclasses.replace(listing, photos=chosen).skipping(others)
 
 
-def split(data: Dataset, config: ConfigDict, copies: search.Groups | None = None) -> Dataset:
-    """Holds out the splits that the data lacks, keeping its copies, or these, together."""
+def split(
+    data: Dataset, config: ConfigDict, copies: search.Groups | None = None, is_fold: bool = False
+) -> Dataset:
+    """Holds out the splits that the data lacks, keeping its copies, or these, together.
+
+    A fold gains no test photos, even if it has none of one of several sets.
+    """
     photos = splits.assign(
         data.photos,
         data.cache.digest,
         data.findings.duplicates if copies is None else copies,
-        config.test_fraction,
+        0 if is_fold else config.test_fraction,
         config.val_fraction,
         config.split_seed,
         data.inherited,
@@ -242,10 +255,8 @@ def _select(photos: list[Photo], include: Sequence[str], exclude: Sequence[str])
         for photo in photos
         if kept.intersection(photo.classes)
     ]
-    if lost := sorted({photo.split for photo in photos} - {photo.split for photo in chosen}):
-        raise UserError(
-            f"data.include and data.exclude leave no photo in the data's {lost[0]} split."
-        )
+    if lost := lost_splits(photos, chosen):
+        raise UserError(f"data.include and data.exclude leave no photo in {lost[0]}.")
     return chosen
 
 

@@ -125,6 +125,14 @@ def splits_by_source(photos: Iterable[Photo]) -> dict[str, set[str]]:
     return splits
 
 
+def lost_splits(before: Iterable[Photo], after: Iterable[Photo]) -> list[str]:
+    """Names each split that had photos and has none left, for a message."""
+    lost = {(p.source, p.split) for p in before} - {(p.source, p.split) for p in after}
+    return [
+        (source or "the data") + f"'s {split} split" * bool(split) for source, split in sorted(lost)
+    ]
+
+
 def skipped_lines(skipped: Skipped) -> list[str]:
     """Returns a sentence for each kind of file that is not used."""
     return [

@@ -40,31 +40,45 @@ def assign(
     # A photo with several labels is stratified by its rarest, which has the most to lose.
     counts = collections.Counter(label for photo in photos for label in photo.classes)
     strata = [
-        dataclasses.replace(
-            photo, label=f"{photo.source}/{min(photo.classes, key=counts.__getitem__)}"
-        )
+        dataclasses.replace(photo, label=min(photo.classes, key=counts.__getitem__))
         for photo in photos
     ]
     groups = _groups(strata, copies)
     learnt = [group for group in groups if any(digest(p.name) in inherited for p in group)]
     seen = {photo.name for group in learnt for photo in group}
+    sources = dict.fromkeys(photo.source for photo in photos if split[photo.name] == "train")
     for name, fraction in (("test", test_fraction), ("val", val_fraction)):
         settled = {photo.source for photo in photos if split[photo.name] == name}
-        if not fraction or settled == {photo.source for photo in photos}:
-            continue
-        training, held = [], []
-        for group in groups:
-            free = [p for p in group if split[p.name] == "train" and p.source not in settled]
-            sides = {split[p.name] for p in group if p.source in settled}
-            if name in sides and group[0].name not in seen:
-                held += free  # They follow their copies in a set that has this split already.
-            elif free and "train" not in sides:
-                training.append(free)
-        held += _hold_out(training, fraction, f"{seed} {name}", digest, seen)
-        if not (held or settled):
+        for source in (each for each in sources if fraction and each not in settled):
+            free, held = _choices(groups, split, source, settled, name)
+            held = [photo for photo in held if photo.name not in seen]
+            held += _hold_out(free, fraction, f"{seed} {name}", digest, seen)
+            split |= dict.fromkeys((photo.name for photo in held), name)
+            settled.add(source)
+            if source and not held:
+                log.warning("No photos of '%s' can be held out as %s.", source, name)
+        if fraction and name not in split.values():
             _object_to_empty(name, bool(seen))
-        split |= dict.fromkeys((photo.name for photo in held), name)
     return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
+
+
+def _choices(
+    groups: list[list[Photo]], split: dict[str, str], source: str, settled: set[str], name: str
+) -> tuple[list[list[Photo]], list[Photo]]:
+    """Returns a set's groups that it may hold out as the split `name`, and photos that it must.
+
+    The `settled` sets have that split already. A group that reaches into them follows its photos
+    there.
+    """
+    free, bound = [], []
+    for group in groups:
+        own = [p for p in group if p.source == source and split[p.name] == "train"]
+        elsewhere = {split[photo.name] for photo in group if photo.source in settled}
+        if name in elsewhere:
+            bound += own
+        elif own and not elsewhere:
+            free.append(own)
+    return free, bound
 
 
 def _object_to_empty(split: str, has_inherited: bool) -> None:
@@ -117,7 +131,8 @@ def assign_folds(
         )
 
     def labels(group: list[Photo]) -> list[str]:
-        return sorted(label for photo in group for label in photo.classes)
+        """Each of several sets is spread over the folds, like a class."""
+        return sorted(f"{p.source}/" * bool(p.source) + name for p in group for name in p.classes)
 
     totals = collections.Counter(label for group in groups for label in labels(group))
     spread = collections.Counter(label for group in groups for label in set(labels(group)))

@@ -48,7 +48,7 @@ def prepare(
     if count := resolved.data.folds:  # The first fold stands for all, which share the cache.
         folds = dataset.into_folds(photos, count, resolved.data.split_seed)
         photos = dataset.fold(folds, splits.fold_names(count)[0])
-    photos = dataset.split(photos, resolved.data)
+    photos = dataset.split(photos, resolved.data, is_fold=bool(count))
     dataset.log_summary(photos, str(task_class.create(photos, resolved)))
     return Prepared(photos.cache.packs.folder, initial_weights.pretrained_file(resolved))
 
@@ -58,9 +58,12 @@ def list_data(config: ConfigDict, hosts: Hosts = ALONE) -> Listing:
     data = config.data
     hints = Hints(data.class_levels, data.label_column, data.rename, multi_label=data.multi_label)
     place = hosts.lead_first(lambda: catalog.locate(data.name, data.path))
-    read = functools.partial(sources.read, place, tasks.choose(config).hints(hints))
+    hints = tasks.choose(config).hints(hints)
+    read = functools.partial(sources.read, place, hints)
     fetches = any(each.startswith("tfds:") for each in several.as_places(place))
-    return hosts.lead_first(read) if fetches else read()
+    listing = hosts.lead_first(read) if fetches else read()
+    several.check_can_be_pooled(listing, hints.needs_classes)
+    return listing
 
 
 def load_data(

@@ -11,6 +11,7 @@ from upath import UPath
 
 from cdnet import config as configs
 from cdnet import tasks
+from cdnet.data.listing import splits_by_source
 from cdnet.models.network import Architecture
 from cdnet.runtime import outputs, paths, process, retries
 from cdnet.runtime.console import log, some
@@ -19,7 +20,7 @@ from cdnet.runtime.paths import PathLike
 from cdnet.sweeps import Sweep
 from cdnet.workflows import comparison_table, prepare, run_folder, train
 from cdnet.workflows.comparison_table import Comparison
-from cdnet.workflows.entry import entry_point
+from cdnet.workflows.entry import Data, entry_point
 from cdnet.workflows.trials import Trial
 
 
@@ -27,7 +28,7 @@ from cdnet.workflows.trials import Trial
 @process.tuned()
 def sweep(
     config: PathLike | ConfigDict,
-    data: PathLike | None = None,
+    data: Data | None = None,
     workdir: PathLike | None = None,
     *,
     settings: Mapping[str, Any] = {},
@@ -107,7 +108,7 @@ def _check_val(trials: Sequence[Trial]) -> None:
     lacking = (t.config for t in trials if not (t.config.data.val_fraction or t.config.data.folds))
     if config := next(lacking, None):
         photos = prepare.list_data(config).photos
-        if not {"val", "test"} <= {photo.split for photo in photos}:
+        if not any({"val", "test"} <= own for own in splits_by_source(photos).values()):
             raise UserError(
                 "A grid chooses a row on val photos, and there would be none. Set "
                 "--config.data.val_fraction=0.1; or, for an ablation, return a Sweep of the rows."

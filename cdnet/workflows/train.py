@@ -130,7 +130,7 @@ class _Job:
             with _naming(name):
                 part = dataset.fold(data, name)
                 restored = run_split.restore(part, single, [run / name for run in alike])
-                part = restored or dataset.split(part, single.data)
+                part = restored or dataset.split(part, single.data, is_fold=True)
                 self.task_class.create(part, single)
                 steps_per_epoch[folder / name] = _steps_per_epoch(single.train, part)
             folds[folder / name] = part, run_folder.check_settings(folder / name, single)
@@ -176,7 +176,10 @@ def _plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Plan:
             "An epoch is one batch of %d, in which the %d photos recur", train.batch_size, photos
         )
     if train.patience and not data.split("val"):
-        raise UserError("train.patience needs val photos. Set data.val_fraction above 0.")
+        raise UserError(
+            "train.patience needs val photos. Hold some out with data.val_fraction, add photos "
+            "if none can be spared, or set train.patience=0."
+        )
     if train.keep == "best" and not data.split("val"):
         log.warning("There are no val photos for train.keep=best, so the last epoch is kept")
     return Plan(

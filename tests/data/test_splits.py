@@ -131,3 +131,25 @@ def test_inherited_photos_are_in_no_fold_and_too_few_others_are_refused():
     assert split != sides(assign_folds(photos, str, [["0", "1"]], 3, 1, {"0"}))
     with pytest.raises(UserError, match="there are 3"):
         assign_folds(photos, str, [["0", "1"]], 4, 0, {"0"})
+
+
+@given(st.integers(0, 99), st.sampled_from(["", "train", "val", "test"]))
+def test_a_group_that_spans_sets_stays_on_one_side(seed, given_split):
+    own = [Photo(f"a/{s}", "x", s, source="a") for s in ("train", "val", "test") if given_split]
+    shared = [
+        Photo(f"{source}/{n}", "x", given_split * (source == "a"), str(n), source=source)
+        for source in "bac"
+        for n in range(12)
+    ]
+    more = [Photo(f"b/more-{n}", "x", source="b") for n in range(12)]
+    split = sides(assign(own + shared + more, str, [], 0.2, 0.2, seed))
+    assert all(split[f"a/{n}"] == split[f"b/{n}"] == split[f"c/{n}"] for n in range(12))
+
+
+def test_a_set_of_two_plots_tests_on_one_beside_another_set():
+    lab = [Photo(f"lab/{n}", "ab"[n % 2], source="lab") for n in range(20)]
+    field = [
+        Photo(f"field/{n}", "ab"[n % 2], group=str(n // 10), source="field") for n in range(20)
+    ]
+    tested = [p.source for p in assign(lab + field, str, [], 0.2, 0, 0) if p.split == "test"]
+    assert collections.Counter(tested) == {"lab": 4, "field": 10}

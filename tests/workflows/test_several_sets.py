@@ -7,10 +7,12 @@ from sklearn.metrics import accuracy_score
 
 import cdnet
 from cdnet import config
-from cdnet.data import sources
+from cdnet.data import dataset, sources
+from cdnet.data.sources.hints import Hints
 from cdnet.data.sources.several import set_names
 from cdnet.main import main
 from cdnet.runtime.errors import UserError
+from cdnet.workflows import prepare
 from tests.helpers import (
     leaf,
     prepared,
@@ -116,6 +118,30 @@ def test_sets_are_named_by_as_much_of_their_paths_as_tells_them_apart():
     assert set_names(["/a/2025/photos", "/a/2026/photos"]) == ["2025-photos", "2026-photos"]
     with pytest.raises(UserError, match="given twice"):
         set_names(["/a/lab", "/a/b/../lab/"])
+
+
+@pytest.mark.parametrize("name, message", [("test", "like a test split"), ("masked", "no classes")])
+def test_a_set_that_cannot_be_meant_for_training_is_refused(field, tmp_path, name, message):
+    other = field / "test" if name == "test" else write_masked(tmp_path / name, {"train": 2})
+    with pytest.raises(UserError, match=message):
+        prepared({"data.path": [field / "train", other]})
+
+
+def test_a_fold_gains_no_test_photos_from_a_set_that_it_lacks(leaves, tmp_path):
+    rows = "image,label,group\n" + "".join(f"{n}.png,rust,{n % 2}\n" for n in range(8))
+    write_tree(tmp_path, {f"{n}.png": None for n in range(8)} | {"plots.csv": rows})
+    places = [leaves, tmp_path / "plots.csv"]
+    settings = config.resolve({"data.path": places, "data.image_size": 32, "data.folds": 3})
+    data = dataset.into_folds(prepare.load_data(settings)[1], 3, 0)
+    folds = (dataset.fold(data, f"fold-{n}") for n in (1, 2, 3))
+    tested = [p for f in folds for p in dataset.split(f, settings.data, is_fold=True).split("test")]
+    assert sorted(p.name for p in tested) == sorted(p.name for p in data.photos)
+
+
+def test_a_label_column_applies_to_the_sets_that_have_tables(field, tmp_path):
+    write_tree(tmp_path, {"1.png": None, "a.csv": "image,seen\n1.png,rust"})
+    listing = sources.read([str(field), str(tmp_path / "a.csv")], Hints(label_column="seen"))
+    assert {photo.label for photo in listing.photos} == {"rust", *FIELD_NAMES.values()}
 
 
 def test_one_set_with_several_labels_makes_all_so(field, tmp_path):

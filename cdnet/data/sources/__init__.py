@@ -50,12 +50,11 @@ def read(data: str | Sequence[str], hints: Hints = NO_HINTS) -> Listing:
     places = several.as_places(data)
     names = several.set_names(places)
     listings = [_read_set(place, hints) for place in places]
-    if any(each.is_multi_label for each in listings):
-        as_sets = dataclasses.replace(hints, multi_label=True)
-        listings = [
-            each if each.is_multi_label else _read_set(place, as_sets)
-            for place, each in zip(places, listings, strict=True)
-        ]
+    labelled_by, where = {listing.labelled_by for listing in listings}, " or ".join(places)
+    if hints.levels and "folders" not in labelled_by:
+        raise UserError(f"The class levels would not be used: {where} has no class folders.")
+    if hints.label_column and "tables" not in labelled_by:
+        raise UserError(f"The label column would not be used: no table in {where} has it.")
     if hints.rename:
         listings = renaming.apply(listings, hints.rename)
     _check_spelling({label for each in listings for p in each.photos for label in p.classes})
@@ -70,13 +69,10 @@ def _read_set(place: str, hints: Hints) -> Listing:
     if place.startswith("tfds:"):
         listing = label_sets.apply(tfds.read(place.removeprefix("tfds:")), hints)
     elif not paths.exists(path := paths.as_path(place)):
-        raise UserError(f"There is nothing at {place}. Check the path of the data.")
+        advice = """ Write several paths as '["a", "b"]'.""" * ("," in place)
+        raise UserError(f"There is nothing at {place}. Check the path of the data.{advice}")
     else:
         listing = _read_folder(path, hints) if path.is_dir() else _read_table(path, hints)
-    if hints.levels and listing.labelled_by != "folders":
-        raise UserError(f"The class levels would not be used: {place} has no class folders.")
-    if hints.label_column and listing.labelled_by != "tables":
-        raise UserError(f"The label column would not be used: no table in {place} has it.")
     photos = sorted(photo.renamed(composed) for photo in listing.photos)
     listing = dataclasses.replace(listing, photos=photos)
     return dataclasses.replace(listing, lacks_leaf_map=plantvillage.lacks_leaf_map(listing))

@@ -1,11 +1,14 @@
 """Join several data sets into one listing, in which each file's name starts with its set's."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import IO
 
-from cdnet.data.listing import Files, Listing, Skipped, composed
+from cdnet.data.listing import NO_CLASS, Files, Listing, Skipped, composed, splits_by_source
+from cdnet.data.sources import vocabulary
 from cdnet.runtime import paths
+from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
 
@@ -13,9 +16,10 @@ from cdnet.runtime.paths import PathLike
 def as_places(data: PathLike | Sequence[PathLike]) -> list[str]:
     """Returns the path or the paths that a user gave, as text."""
     each = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-    if not each:
-        raise UserError("The list of data sets is empty.")
-    return [paths.as_text(place) for place in each]
+    places = [paths.as_text(place) for place in each]
+    if not (places and all(places)):
+        raise UserError(f"A path of the data is missing in {places}.")
+    return places
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +71,11 @@ def join(listings: dict[str, Listing]) -> Listing:
         ]
         for kind, names in listing.skipped.items():
             skipped.setdefault(kind, []).extend(f"{source}/{name}" for name in names)
+    if any(photo.labels for photo in photos):
+        photos = [photo.with_labels(photo.classes) for photo in photos]
+    sets_of_group = collections.Counter(group for group, _ in {(p.group, p.source) for p in photos})
+    if shared := sorted(group for group, count in sets_of_group.items() if group and count > 1):
+        log.warning("Groups of one name in several sets are taken to be one: %s", some(shared))
     layouts = "; ".join(f"'{source}': {each.layout}" for source, each in listings.items())
     return Listing(
         JoinedFiles({source: listing.files for source, listing in listings.items()}),
@@ -76,3 +85,18 @@ def join(listings: dict[str, Listing]) -> Listing:
         skipped,
         any(listing.lacks_leaf_map for listing in listings.values()),
     )
+
+
+def check_can_be_pooled(listing: Listing, needs_classes: bool) -> None:
+    """Refuses to train on a set that looks held out, or that has no classes beside others."""
+    labelled = {photo.source for photo in listing.photos if photo.label != NO_CLASS}
+    for source, splits in splits_by_source(listing.photos).items():
+        meant = vocabulary.split_within(source)
+        if meant in ("val", "test") and not splits & {"val", "test"}:
+            raise UserError(
+                f"'{source}' looks like a {meant} split, but as a set of its own it would be "
+                "trained on. Give the folder that holds it and its training photos, or give it a "
+                "split column. If it is meant for training, give it another name."
+            )
+        if needs_classes and labelled and source not in labelled:
+            raise UserError(f"The photos of '{source}' have masks and no classes. Leave it out.")

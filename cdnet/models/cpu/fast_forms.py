@@ -67,7 +67,7 @@ def convolution(
     if dilation > 1:
         return (_dilated if stride == 1 else xla_convolution)(x, kernel, stride, dilation)
     if inputs != x.shape[-1]:
-        has_form = stride <= 2 and outputs == x.shape[-1] and inputs == 1
+        has_form = stride <= min(window, 2) and outputs == x.shape[-1] and inputs == 1
         return (depthwise.convolution if has_form else xla_convolution)(x, kernel, stride)
     if stride > 2:
         return xla_convolution(x, kernel, stride)
