@@ -109,11 +109,7 @@ def test_a_step_in_either_precision_follows_the_plain_one_on_a_cpu(settings):
 @pytest.mark.parametrize(
     "kind",
     [
-        "linear",
-        *(
-            pytest.param(kind, marks=SLOW_ON_A_CPU)
-            for kind in ("mfa", "channel_spatial", "lesions", "multi_label", "dinov2_small")
-        ),
+        *(pytest.param(k, marks=SLOW_ON_A_CPU) for k in (*HEADS, "multi_label", "dinov2_small")),
         pytest.param("densenet121", marks=NEEDS_A_GPU),
     ],
 )

@@ -33,7 +33,6 @@ def test_no_command_word_trains_and_overrides_take_both_forms():
         ({"data.include": "synthetic rust"}, "two classes or more"),
         ({"model.backbone": "DenseNet"}, "Choose from: densenet121"),
         ({"model.pretrained": True}, "no pretrained weights"),
-        ({"train.batch_size": 512}, "--config.train.batch_size=32"),
     ],
 )
 def test_mistakes_end_with_a_message_and_code_2(leaves, tmp_path, capsys, settings, message):

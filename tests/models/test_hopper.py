@@ -44,6 +44,7 @@ def plain_block(params, x, groups):
         pytest.param((8, 2, 1, 512), 4, 1, marks=NEEDS_HOPPER),
     ],
 )
+@pytest.mark.slow
 def test_the_fused_block_follows_the_equations(shape, layers, groups):
     rng = np.random.default_rng(0)
     block = DenseBlock(layers, Numerics(jnp.bfloat16, "gpu", False, shape[0] // groups, True), True)

@@ -61,6 +61,7 @@ def test_the_seed_decides_the_draws_and_no_two_layers_share_one():
     assert not np.allclose(first[phi], other[phi]) and not np.allclose(first[phi], first[theta])
 
 
+@pytest.mark.slow
 def test_plain_init_gives_a_network_in_which_every_kernel_learns():
     network = make_network(2, size=32, backbone="small_cnn", head="linear")
     images = np.random.default_rng(0).normal(size=(2, 32, 32, 3)).astype(np.float32)

@@ -113,7 +113,7 @@ def test_the_same_folder_again(run, photos, capsys, changes, code, message):
     "changes, message",
     [
         ({"data.folds": 83}, "there are 82"),
-        ({"data.include": "synthetic rust"}, "In fold-1: Training needs two classes"),
+        ({"data.include": "synthetic blight"}, "In fold-1: Training needs two classes"),
     ],
 )
 def test_mistakes_are_refused_before_any_fold_is_trained(

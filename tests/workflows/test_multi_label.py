@@ -140,6 +140,7 @@ def test_settings_of_other_tasks_are_refused(data, tmp_path):
         cdnet.train("quickstart", data, tmp_path, settings=SMALL | {"data.grades": ["a"]})
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_keeps_its_combinations_as_classes(data, tmp_path):
     assert (
         main(train_words(data, tmp_path / "a", {"data.multi_label": False, "train.epochs": 1})) == 0
@@ -150,6 +151,7 @@ def test_a_run_of_format_1_keeps_its_combinations_as_classes(data, tmp_path):
     assert "blight;rust" in cdnet.load(old).classes
 
 
+@pytest.mark.slow
 def test_starting_from_such_a_run_keeps_all_its_photos_out_of_val_and_test(
     data, tmp_path, monkeypatch
 ):

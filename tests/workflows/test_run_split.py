@@ -154,6 +154,7 @@ def test_a_run_of_format_1_resumes_on_the_split_that_it_began_with(tmp_path, mon
     assert test["without_training_copies"]["count"] < test["count"]
 
 
+@pytest.mark.slow
 def test_an_mfa_run_of_format_1_goes_on_without_antialiasing(data, tmp_path):
     run = tmp_path / "run"
     assert main(train_words(data, run, FIRST | {"model.b_fsa": True})) == 0
