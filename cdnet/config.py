@@ -25,7 +25,8 @@ from cdnet.runtime.errors import UserError, look_up
 from cdnet.runtime.keys import Key
 from cdnet.tasks.base import Task
 
-LIST_START = re.compile(r"""[\[(]\s*["']""")  # A path may start with a bracket, but not like this.
+# A bracket and then a quote begin a list of paths. A name such as `[2026] photos` is one path.
+LIST_START = re.compile(r"""[\[(]\s*["']""")
 _KINDS = {
     bool: "True or False",
     int: "a whole number",

@@ -128,9 +128,8 @@ def splits_by_source(photos: Iterable[Photo]) -> dict[str, set[str]]:
 def lost_splits(before: Iterable[Photo], after: Iterable[Photo]) -> list[str]:
     """Names each split that had photos and has none left, for a message."""
     lost = {(p.source, p.split) for p in before} - {(p.source, p.split) for p in after}
-    return [
-        (source or "the data") + f"'s {split} split" * bool(split) for source, split in sorted(lost)
-    ]
+    owners = [(source or "the data", split) for source, split in sorted(lost)]
+    return [f"{owner}'s {split} split" if split else owner for owner, split in owners]
 
 
 def skipped_lines(skipped: Skipped) -> list[str]:

@@ -42,6 +42,11 @@ def mean_score(means: Sequence[float], count: float) -> tuple[float, float, floa
     return mean, max(mean - below, 0), min(mean + above, 1)
 
 
+def one_runs_interval(mean: float, scores: Sequence[float], count: float) -> tuple[float, float]:
+    """Returns the 95% interval of the mean of photos' scores, of which `count` are independent."""
+    return mean_score([mean], count / dispersion(np.array([scores])))[1:]
+
+
 def difference(
     outcomes: Outcomes, baseline: Outcomes, count: float | None = None
 ) -> tuple[float, float, float]:

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Sequence
 
-import numpy as np
 from ml_collections import ConfigDict
 from upath import UPath
 
@@ -68,8 +67,8 @@ def _interval(task: Task, test: Metrics, folds: Sequence[Scores]) -> Sequence[fl
     scores = [each.score for fold in folds for each in map(task.photo_score, fold.rows) if each]
     if not scores:
         return None
-    count = task.effective_count(test) / comparison.dispersion(np.array([scores]))
-    return comparison.mean_score([test[task.measures[0].key]], count)[1:]
+    mean = test[task.measures[0].key]
+    return comparison.one_runs_interval(mean, scores, task.effective_count(test))
 
 
 def _mean_and_deviation(values: Sequence[float | None]) -> tuple[float | None, float | None]:

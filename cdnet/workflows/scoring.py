@@ -38,7 +38,7 @@ def runner(model: Model, data: Dataset, devices: Devices, largest_batch: int = 0
 
 
 def metrics_of(task: Task, scores: Scores, data: Dataset) -> Metrics:
-    """Returns a split's metrics, with the number of photos that have each status, and any sets'."""
+    """Returns a split's metrics, the figures of each of several sets, and each status's count."""
     statuses = collections.Counter(row["status"] for row in scores.rows)
     return {
         "count": len(scores.rows),

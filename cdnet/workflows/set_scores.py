@@ -1,6 +1,6 @@
 """The figures for each set, where the data is made of several."""
 
-import numpy as np
+import statistics
 
 from cdnet.data.dataset import Dataset
 from cdnet.evaluation import comparison
@@ -16,7 +16,7 @@ def metrics(task: Task, scores: Scores, data: Dataset) -> Metrics:
     if not (sources and task.measures):
         return {}
     key, sets = task.measures[0].key, dict[str, Metrics]()
-    rows = [
+    rows = [  # `photo_score` takes cells as text, as `predictions.csv` has them.
         {column: "" if row.get(column) is None else str(row[column]) for column in scores.columns}
         for row in scores.rows
     ]
@@ -25,10 +25,9 @@ def metrics(task: Task, scores: Scores, data: Dataset) -> Metrics:
         scored = {row["image"]: each.score for row in own if (each := task.photo_score(row))}
         sets[source] = {"count": len(own), key: None, f"{key}_interval": None}
         if scored:
-            outcomes = np.array([list(scored.values())])
-            originals = data.originals([by_name[name] for name in scored])
-            count = effective_count(originals) / comparison.dispersion(outcomes)
-            mean, *interval = comparison.mean_score([float(outcomes.mean())], count)
+            mean = statistics.fmean(scored.values())
+            count = effective_count(data.originals([by_name[name] for name in scored]))
+            interval = comparison.one_runs_interval(mean, list(scored.values()), count)
             sets[source] |= {key: mean, f"{key}_interval": interval}
     return {"sets": sets}
 

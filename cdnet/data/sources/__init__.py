@@ -61,7 +61,7 @@ def read(data: str | Sequence[str], hints: Hints = NO_HINTS) -> Listing:
     for place, listing in zip(places, listings, strict=True):
         if len(listing.tables) != 1:  # One table's split column leaves nothing to guess.
             _check_splits_share_classes(listing, place)
-    return several.join(dict(zip(names, listings, strict=True))) if places[1:] else listings[0]
+    return several.join(dict(zip(names, listings, strict=True))) if len(places) > 1 else listings[0]
 
 
 def _read_set(place: str, hints: Hints) -> Listing:
@@ -69,7 +69,7 @@ def _read_set(place: str, hints: Hints) -> Listing:
     if place.startswith("tfds:"):
         listing = label_sets.apply(tfds.read(place.removeprefix("tfds:")), hints)
     elif not paths.exists(path := paths.as_path(place)):
-        advice = """ Write several paths as '["a", "b"]'.""" * ("," in place)
+        advice = """ Write several paths as '["a", "b"]'.""" if "," in place else ""
         raise UserError(f"There is nothing at {place}. Check the path of the data.{advice}")
     else:
         listing = _read_folder(path, hints) if path.is_dir() else _read_table(path, hints)
