@@ -166,6 +166,8 @@ def build(settings, classes):
         model = MFA(timm.create_model(name, pretrained, num_classes=0), classes)
     else:
         model = timm.create_model(name, pretrained, num_classes=classes)
+    if settings["model.head"] == "linear":  # A random classifier would disturb the first steps.
+        nn.init.zeros_(model.get_classifier().weight)
     model = OnPixels(model, settings["timm.mean"], settings["timm.std"])
     model = model.to(DEVICE, memory_format=torch.channels_last)
     return torch.compile(model) if GPU else model
@@ -257,7 +259,7 @@ def make_loader(settings, split):
             steps.append(v2.RandomAffine(rotation, scale=zoom, interpolation=2))
     transform = v2.Compose([*steps, v2.PILToTensor()])
     return torch.utils.data.DataLoader(
-        datasets.ImageFolder(f"{settings['data.path']}/{split}", transform),
+        datasets.ImageFolder(f"{settings['data.path']}/{split}", transform, allow_empty=True),
         settings["train.batch_size"],
         shuffle=train,
         drop_last=train,

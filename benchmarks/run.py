@@ -1,6 +1,7 @@
 """Time cdnet and its PyTorch peer in turn, and print how their speeds compare."""
 
 import argparse
+import csv
 import json
 import os
 import statistics
@@ -50,6 +51,15 @@ FINE_TUNE = PLAIN | {
     "train.schedule": "cosine",
     "train.warmup_epochs": 1.5,
     "train.label_smoothing": 0.1,
+}
+# This is the short timm script that `custom` has to beat.
+SMALL_NETWORK = FINE_TUNE | {
+    "model.head": "linear",
+    "model.backbone": "timm/mobilenetv4_conv_small",
+    "augment.crop": 0.7,
+    "train.epochs": 3,
+    "train.learning_rate": 1e-3,
+    "train.warmup_epochs": 0.75,
 }
 
 
@@ -252,6 +262,41 @@ def accuracy(bench):
         print(f"  {side:21} {result['accuracy']:9.1%} of the test photos right")
 
 
+def recipe(bench):
+    """Compares `custom` on `--data`, cold, with a small timm network on the same test photos."""
+    if not bench.arguments.data:
+        sys.exit("This case needs --data, and the pretrained weights.")
+    data, run, links = (
+        Path(bench.arguments.data).resolve(),
+        bench.folder / "run",
+        bench.folder / "links",
+    )
+    settings = {"data.path": str(data), "data.multi_label": False, "seed": bench.arguments.seed}
+    command = [sys.executable, "-m", "cdnet.main", "train", "--config=custom", f"--workdir={run}"]
+    command += [f"--config.{key}={value}" for key, value in settings.items()]
+    started = time.time()
+    subprocess.run(
+        command, env=os.environ | {"CDNET_CACHE": str(bench.folder / "cold")}, check=True
+    )
+    wall, metrics = time.time() - started, json.loads((run / "metrics.json").read_text())
+    results = {"cdnet": {"wall": wall, "accuracy": metrics["test"]["accuracy"]}}
+    with (run / "split.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    labels = sorted({row["label"] for row in rows})
+    for split in ("train", "test"):
+        for number in range(len(labels)):
+            (links / split / str(number)).mkdir(parents=True)
+    for number, row in enumerate(rows):  # The peer learns from the val photos too.
+        folder = links / ("test" if row["split"] == "test" else "train")
+        (folder / str(labels.index(row["label"])) / f"{number}.jpg").symlink_to(data / row["image"])
+    if "peer" in bench.sides:
+        settings = SMALL_NETWORK | settings | {"data.path": str(links)}
+        results["peer"] = bench.measure("peer", "job", settings)
+    print(f"\nTraining on {data.name}, cold")
+    for side, result in results.items():
+        print(f"  {side:21} {result['wall']:9.1f} s {result['accuracy']:9.1%} right on test")
+
+
 CASES = {
     "step": lambda bench: fixed_batch(bench, "step", passes=3),
     "step-attention": lambda bench: fixed_batch(bench, "step", passes=None),
@@ -267,6 +312,7 @@ CASES = {
     "predict-large": lambda bench: predict(bench, bench.arguments.photos or 200, photos.LARGE),
     "predict-one": lambda bench: predict(bench, 1, photos.LARGE),
     "accuracy": accuracy,
+    "recipe": recipe,
 }
 
 
@@ -282,11 +328,14 @@ def main():
     parser.add_argument("--photos", type=int, help="photos to train on or predict")
     parser.add_argument("--sides", nargs="+", choices=SIDES)
     parser.add_argument("--precision", default="auto", help="cdnet's train.precision")
-    parser.add_argument("--data", help="for accuracy: a folder with train/ and test/")
-    parser.add_argument("--seed", type=int, default=0, help="for accuracy: the random seed")
+    parser.add_argument(
+        "--data", help="for accuracy, a folder with train/ and test/; for recipe, any"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for those two: the random seed")
+    parser.add_argument("--keep", help="a folder in which to leave the runs and caches")
     arguments = parser.parse_args()
     for case in arguments.cases:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir=arguments.keep, delete=not arguments.keep) as folder:
             CASES[case](Bench(arguments, folder, case))
 
 

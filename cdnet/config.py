@@ -13,14 +13,14 @@ import numpy as np
 from ml_collections import ConfigDict, FieldReference
 from upath import UPath
 
-from cdnet import tasks
+from cdnet import recipes, tasks
 from cdnet.keys import GENERAL_KEYS
 from cdnet.models import backbones
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
 from cdnet.runtime import paths
-from cdnet.runtime.console import log
+from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError, look_up
 from cdnet.runtime.keys import Key
 from cdnet.tasks.base import Task
@@ -118,7 +118,11 @@ def load(config: Any, overrides: Mapping[str, Any]) -> ConfigDict:
     elif settings.get("model.head") == "linear" and overrides.keys() & MODULE_KEYS:
         # A linear head is an MFA head with no modules, so a module's switch adds that one module.
         settings |= {"model.head": "mfa"} | dict.fromkeys(MODULE_KEYS, False)
-    return resolve(settings | overrides)
+    config = resolve(settings | overrides)
+    if config.train.choose_recipe and "train.given" not in overrides:
+        given = {*config.train.given, *(overrides.keys() & recipes.LINEAR_PROBE)}
+        config.train.given = tuple(sorted(given))
+    return config
 
 
 def resolve(settings: Mapping[str, Any]) -> ConfigDict:
@@ -237,6 +241,8 @@ def _check_training(config: ConfigDict) -> None:
         raise UserError("train.backbone_rate would not be used: the whole backbone is frozen.")
     if train.freeze_backbone and train.views == 1 and config.augment != defaults().augment:
         log.warning("augment.* does not apply: a frozen backbone needs train.views of 2 or more")
+    if unknown := sorted(set(train.given) - set(recipes.LINEAR_PROBE)):
+        raise UserError(f"train.given has {some(unknown)}, which no recipe would change.")
     if train.schedule == "cosine" and train.warmup_epochs >= train.epochs:
         raise UserError(
             f"train.warmup_epochs ({train.warmup_epochs:g}) leaves none of train.epochs "

@@ -52,7 +52,7 @@ GENERAL_KEYS = {
     "augment.zoom": Key(0.1, "Zoom in or out by up to this fraction", FRACTION),
     "augment.rotation": Key(20.0, "Rotate by up to this many degrees", between(0, 180)),
     "augment.flip": Key(True, "Mirror half of the photos, left to right"),
-    "model.head": Key("mfa", "The head: linear, mfa, channel_spatial or lesions"),
+    "model.head": Key("mfa", "The head: linear, attention, mfa, channel_spatial or lesions"),
     "model.backbone": Key("densenet121", "The network whose feature maps the head reads"),
     "model.pretrained": Key(True, "Start the backbone from its published weights"),
     "model.weights": Key(
@@ -60,6 +60,13 @@ GENERAL_KEYS = {
     ),
     "model.start_from": Key("", "An earlier run or model folder to take the first weights from"),
     "model.dropout": Key(0.0, "The rate of dropout before the classifier", FRACTION),
+    # A run can resume with these two changed, as long as they lead to the same settings.
+    "train.choose_recipe": Key(
+        False, "Let the number of photos choose the network and its training", may_change=True
+    ),
+    "train.given": Key(
+        (), "Settings that the recipe must leave alone; overrides join them", may_change=True
+    ),
     "train.batch_size": Key(32, "The number of photos in a step, over all devices", at_least(1)),
     "train.accumulate": Key(
         1, "Accumulate each batch's gradient in this many parts", at_least(1), may_change=True
@@ -74,7 +81,7 @@ GENERAL_KEYS = {
     "train.epochs": Key(
         100, "The number of passes over the training photos", at_least(1), may_change=True
     ),
-    "train.optimizer": Key("sgd", "The optimizer", one_of("sgd", "adamw", "rmsprop")),
+    "train.optimizer": Key("sgd", "The optimizer", one_of("sgd", "adamw", "rmsprop", "muon")),
     "train.learning_rate": Key(
         1e-4, "The peak learning rate", Rule("above 0", lambda value: 0 < value < math.inf)
     ),

@@ -16,6 +16,7 @@ from upath import UPath
 
 from cdnet import __version__, tasks
 from cdnet.inference.familiarity import Familiarity
+from cdnet.inference.novelty import Novelty
 from cdnet.models import heads
 from cdnet.models.network import Architecture, Network, Variables
 from cdnet.runtime import outputs, paths, retries
@@ -24,6 +25,7 @@ from cdnet.tasks.base import Task
 
 FORMAT_VERSION = 2
 EMBEDDINGS = "familiar/embeddings"
+NOVELTY = ("novelty/means", "novelty/directions")
 DIGESTS = "training/digests"
 # With these options, each head computes what it did in format 1.
 FORMAT_1_OPTIONS = {"mfa": {"antialias": False}}
@@ -45,6 +47,10 @@ class Model:
     @property
     def network(self) -> Network:
         return Network(self.architecture, self.architecture.numerics(self.precision))
+
+    @property
+    def novelty(self) -> Novelty | None:
+        return self.familiarity.novelty if self.familiarity else None
 
     def cautions(self) -> list[str]:
         """Returns what anyone who uses the model's answers must know."""
@@ -77,6 +83,7 @@ def describe(model: Model) -> dict[str, Any]:
             "std": architecture.backbone.std,
         },
         "familiar_radius": model.familiarity and model.familiarity.radius,
+        "novelty_limit": model.novelty and model.novelty.limit,
         "data_note": model.data_note,
         "data_fingerprint": model.data_fingerprint,
     }
@@ -86,6 +93,8 @@ def save(model: Model, folder: UPath) -> None:
     """Writes the model's two files into this folder."""
     flat = traverse_util.flatten_dict(model.variables, sep="/")
     flat |= {EMBEDDINGS: model.familiarity.embeddings} if model.familiarity else {}
+    if model.novelty:
+        flat |= zip(NOVELTY, (model.novelty.means, model.novelty.directions), strict=True)
     if model.training_digests is not None:
         digests = [list(bytes.fromhex(digest)) for digest in sorted(model.training_digests)]
         flat[DIGESTS] = np.array(digests, np.uint8)
@@ -155,7 +164,11 @@ def _task(stored: dict[str, Any]) -> Task:
 
 def _model(stored: dict[str, Any], tensors: dict[str, np.ndarray]) -> Model:
     task, radius, parts = _task(stored), stored["familiar_radius"], stored["architecture"]
-    familiarity = None if radius is None else Familiarity(tensors.pop(EMBEDDINGS), radius)
+    novelty = None
+    if (limit := stored.get("novelty_limit")) is not None:
+        means, directions = map(tensors.pop, NOVELTY)
+        novelty = Novelty(means, directions, limit)
+    familiarity = None if radius is None else Familiarity(tensors.pop(EMBEDDINGS), radius, novelty)
     digests = tensors.pop(DIGESTS, None)
     architecture = Architecture(
         parts["backbone"],

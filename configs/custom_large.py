@@ -4,7 +4,7 @@ from cdnet.config import load
 
 
 def get_config():
-    config = load("custom", {})
+    config = load("custom", {"train.choose_recipe": False})
     config.model.backbone = "dinov2_large"
     config.train.tuned_blocks = 2
     config.train.backbone_rate = 0.1

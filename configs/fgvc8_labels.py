@@ -4,7 +4,7 @@ from cdnet.config import load
 
 
 def get_config():
-    config = load("custom", {})
+    config = load("custom", {"train.choose_recipe": False})
     config.data.name = "fgvc8"
     config.data.multi_label = True
     config.model.backbone = "dinov2_small"

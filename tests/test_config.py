@@ -74,7 +74,7 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"train.freeze_backbone": True, "train.tuned_blocks": 5}, "at most 4 for densenet121"),
         ({"train.accumulate": 5}, "multiple"),
         ({"model.variant": "cbam"}, "needs model.head=channel_spatial"),
-        ({"model.head": "vit"}, "Choose from: linear, mfa, channel_spatial, lesions"),
+        ({"model.head": "vit"}, "Choose from: linear, attention, mfa, channel_spatial, lesions"),
         ({"model.head": "channel_spatial", "model.variant": "se"}, "Choose from: paper, plain"),
         ({"model.head": "lesions", "model.ssr": False}, "needs model.head=mfa\\."),
         (
@@ -83,7 +83,7 @@ def test_text_takes_the_keys_type(key, text, value):
         ),
         (
             {"model.head": "lesions", "data.grades": "a"},
-            "model.head=linear or mfa or channel_spatial",
+            "model.head=linear or attention or mfa or channel_spatial",
         ),
         ({"model.head": "channel_spatial", "train.backbone_rate": 0.5}, "mfa or lesions"),
         ({"model.head": "lesions", "model.backbone": "dinov2_small"}, "strides"),

@@ -40,6 +40,7 @@ NEEDS_A_GPU = pytest.mark.skipif(jax.default_backend() != "gpu", reason="there i
 MFA = dict.fromkeys(("model.p_fsa", "model.b_fsa", "model.ssr"), True)
 HEADS = {
     "linear": {},
+    "attention": MFA | {"model.head": "attention"},
     "mfa": MFA,
     "channel_spatial": MFA | {"model.head": "channel_spatial"},
     "lesions": MFA | {"model.head": "lesions"},

@@ -10,7 +10,7 @@ ROOT = Path(cdnet.__file__).parent
 # From the top down. A file may import only from its own part and from those after it.
 LAYERS = [
     *("main", "commands", "workflows", "config", "model_folder", "tasks", "report", "inference"),
-    *("training", "evaluation", "data", "models", "keys", "sweeps", "runtime"),
+    *("training", "evaluation", "data", "models", "keys", "recipes", "sweeps", "runtime"),
 ]
 
 

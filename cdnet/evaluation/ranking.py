@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Curve = tuple[Float[np.ndarray, " point"], Float[np.ndarray, " point"]]  # Its x and its y.
 
@@ -16,6 +16,15 @@ class Ranking:
 
     true_positives: Int[np.ndarray, " threshold"]
     false_positives: Int[np.ndarray, " threshold"]
+
+    @classmethod
+    def of(cls, has_it: Bool[np.ndarray, " photo"], scores: Float[np.ndarray, " photo"]) -> Self:
+        """Returns the ranking that these scores give to the photos that have the class."""
+        order = np.argsort(-scores)
+        # No threshold separates photos that tie.
+        ends = np.r_[np.flatnonzero(np.diff(scores[order])), len(scores) - 1]
+        true = has_it[order].cumsum()[ends]
+        return cls(true, ends + 1 - true)
 
     @property
     def roc(self) -> Curve:
@@ -54,11 +63,7 @@ def by_class(
     for name in sorted({name for each in labels for name in each}):
         if not (has_it := np.array([name in each for each in labels])).all():
             scores = np.array([each.get(name, 0.0) for each in probabilities])
-            order = np.argsort(-scores)
-            # No threshold separates photos that tie.
-            ends = np.r_[np.flatnonzero(np.diff(scores[order])), len(scores) - 1]
-            true = has_it[order].cumsum()[ends]
-            rankings[name] = Ranking(true, ends + 1 - true)
+            rankings[name] = Ranking.of(has_it, scores)
     return rankings
 
 

@@ -11,6 +11,7 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Photo
 from cdnet.evaluation import confidence
 from cdnet.inference.forward import Result
+from cdnet.inference.novelty import Novelty
 
 MAX_PHOTOS = 1000
 # How far rounding can move an embedding, as a fraction of the familiar radius.
@@ -23,21 +24,28 @@ class Familiarity:
 
     embeddings: Float[np.ndarray, "photo feature"]
     radius: float
+    novelty: Novelty | None = None  # It takes one class a photo, and enough val photos.
 
     @classmethod
     def fit(
         cls, data: Dataset, run_model: Callable[[Sequence[Photo]], Iterator[Result]]
     ) -> "Familiarity":
-        """Embeds training photos of every class in turn, and chooses the radius on val."""
-        by_class: dict[str, list[Photo]] = {}
-        for photo in sorted(data.split("train"), key=lambda photo: data.cache.digest(photo.name)):
-            by_class.setdefault(photo.label, []).append(photo)
-        turns = itertools.chain.from_iterable(itertools.zip_longest(*by_class.values()))
-        chosen = list(itertools.islice(filter(None, turns), MAX_PHOTOS))
+        """Embeds some training photos, and chooses the limits on val."""
+        chosen, val = remembered(data), independent(data, "val")
         photos = chosen + data.split("val")
-        embeddings = np.stack([result.embedding for result in run_model(photos)])
+        vectors = {
+            p.name: (r.embedding, r.features)
+            for p, r in zip(photos, run_model(photos), strict=True)
+        }
+        embeddings = np.stack([vectors[photo.name][0] for photo in photos])
         radius = confidence.familiar_radius(embeddings, data.originals(photos), len(chosen))
-        return cls(embeddings[: len(chosen)], radius)
+        novelty, is_enough = None, len(set(data.originals(val))) >= confidence.MIN_TO_CALIBRATE
+        if is_enough and vectors[val[0].name][1] is not None:
+            training, held_out = (
+                np.stack([vectors[p.name][1] for p in ps]) for ps in (chosen, val)
+            )
+            novelty = Novelty.fit(training, [photo.label for photo in chosen], held_out)
+        return cls(embeddings[: len(chosen)], radius, novelty)
 
     def distance(self, embedding: Float[np.ndarray, " feature"]) -> float:
         """Returns the cosine distance to the nearest training photo."""
@@ -48,5 +56,31 @@ class Familiarity:
         return self.distance(embedding) < self.radius * ROUNDING[precision] + 1e-6
 
     def mark(self, result: Result) -> Result:
-        """Returns the result with `is_unfamiliar` filled in."""
-        return result._replace(is_unfamiliar=self.distance(result.embedding) > self.radius)
+        """Returns the result with `novelty` and `is_unfamiliar` filled in."""
+        is_far = self.distance(result.embedding) > self.radius
+        if not self.novelty:
+            return result._replace(is_unfamiliar=is_far)
+        novelty = float(self.novelty(result.features))
+        return result._replace(
+            novelty=novelty, is_unfamiliar=is_far or novelty > self.novelty.limit
+        )
+
+
+def remembered(data: Dataset) -> list[Photo]:
+    """Returns the training photos whose embeddings a model keeps."""
+    return take_in_turn(data, data.split("train"), MAX_PHOTOS)
+
+
+def independent(data: Dataset, split: str) -> list[Photo]:
+    """Returns a split's photos that have a label of the training photos, and no copy among them."""
+    copied, labels = data.seen_before(split), {photo.label for photo in data.split("train")}
+    return [p for p in data.split(split) if p.label in labels and p.name not in copied]
+
+
+def take_in_turn(data: Dataset, photos: Sequence[Photo], count: int) -> list[Photo]:
+    """Returns up to `count` of these photos, taking one from every class in turn."""
+    by_class: dict[str, list[Photo]] = {}
+    for photo in sorted(photos, key=lambda photo: data.cache.digest(photo.name)):
+        by_class.setdefault(photo.label, []).append(photo)
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*by_class.values()))
+    return list(itertools.islice(filter(None, turns), count))

@@ -74,17 +74,18 @@ def build(
     precision = f"{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
     hosts.check_agree("the frozen backbone's weights or precision", f"{identity}-{precision}")
 
-    def packs_for(shape: tuple[int, ...]) -> Packs:
-        name = f"{identity}-{shape[0]}x{shape[1]}-{precision}".replace("/", "-")
-        return Packs(paths.cache_folder() / "features" / name, shape, np.float32, VIEWS_PER_PACK)
+    def packs_for(batch: jax.ShapeDtypeStruct) -> Packs:
+        shape, stored_as = batch.shape[1:], f"-as-{batch.dtype}" * (batch.dtype != np.float32)
+        name = f"{identity}-{shape[0]}x{shape[1]}-{precision}{stored_as}".replace("/", "-")
+        return Packs(paths.cache_folder() / "features" / name, shape, batch.dtype, VIEWS_PER_PACK)
 
-    packs = packs_for(jax.eval_shape(network.reduce_for_cache, whole).shape[1:])
+    packs = packs_for(jax.eval_shape(network.reduce_for_cache, whole))
     by_record = {record(view): view for view in views}
 
     def run(records: Sequence[str]) -> Iterator[np.ndarray]:
         size = photos_at_once(photos.size) * devices.count
         # Another head may have cached the whole maps, which saves running the backbone again.
-        whole_maps = packs_for(whole.shape[1:])
+        whole_maps = packs_for(whole)
         maps = Rows(whole_maps, dict(whole_maps.records()))
         if maps.places.keys() >= set(records):
             forward = BatchedForward(lambda _, x: network.reduce_for_cache(x), devices, size)

@@ -22,7 +22,10 @@ class Result(NamedTuple):
     attention: dict[str, Any]  # A head's spatial attention maps, by stage.
     evidence: dict[str, Any]  # If explained: heat maps as (map, height, width), by layer.
     explained: Any = None  # If explained: the index of each heat map's class.
-    is_unfamiliar: bool | None = None  # `Familiarity.mark` fills this in.
+    features: Any = None  # If a photo has one class: the classifier's input, as a unit vector.
+    # `Familiarity.mark` fills these in.
+    novelty: Any = None
+    is_unfamiliar: bool | None = None
 
 
 class Readout(Protocol):
@@ -35,6 +38,8 @@ class Readout(Protocol):
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]: ...
 
+    def class_features(self, outputs: Outputs) -> Float[Array, "batch feature"] | None: ...
+
 
 def forward(
     network: Network, task: Readout, variables: Variables, inputs: Array, explain: bool = False
@@ -45,10 +50,10 @@ def forward(
         outputs, attention, evidence, explained = _with_heat_maps(network, task, variables, x)
     else:
         (outputs, attention, _), evidence, explained = _apply(network, variables, x), {}, None
-    pooled = task.pool(outputs, inputs)
-    embedding = pooled * jax.lax.rsqrt(jnp.square(pooled).sum(-1, keepdims=True) + 1e-12)
+    vectors = task.pool(outputs, inputs), task.class_features(outputs)
+    embedding, features = jax.tree.map(_unit, vectors)
     logits = outputs.logits.astype(jnp.float32)
-    return Result(logits, outputs.extra_logits, embedding, attention, evidence, explained)
+    return Result(logits, outputs.extra_logits, embedding, attention, evidence, explained, features)
 
 
 def batched(network: Network, task: Readout, devices: Devices, limit: int = 0) -> BatchedForward:
@@ -57,6 +62,11 @@ def batched(network: Network, task: Readout, devices: Devices, limit: int = 0) -
     if limit:  # Cached features are small, so they go in batches as large as those of training.
         size = limit if network.cut else min(size, limit)
     return BatchedForward(functools.partial(forward, network, task), devices, size)
+
+
+def _unit(x: Float[Array, "batch feature"]) -> Float[Array, "batch feature"]:
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
 
 
 def _apply(network: Network, variables: Variables, x: Array) -> tuple[Any, Any, Any]:

@@ -55,7 +55,8 @@ class Architecture:
     @property
     def head(self) -> Head:
         """The head as a module outside any network, for reading what it declares."""
-        return heads.HEADS[self.head_name](Numerics(), **self.head_options, parent=None)
+        head = heads.HEADS[self.head_name](Numerics(), **self.head_options, parent=None)
+        return head.on(self.backbone)
 
     def numerics(self, wanted: str, norm_group: int = 0) -> Numerics:
         """Returns the policy for a precision, which may be "auto". No other place chooses one."""
@@ -105,6 +106,7 @@ class Network(nn.Module):
             self.numerics, start=self.cut, image_size=architecture.image_size, name="backbone"
         )
         deepest = max(strides, default=0)
+        x = head.restore_from_cache(x) if self._is_cut_at_the_head else x
         if head.freezes_backbone and strides and not self.is_initializing():
             # It is a fixed function of each photo, and has no part in gradients or heat maps.
             unbound = backbone.clone(parent=None)
@@ -154,8 +156,17 @@ class Network(nn.Module):
     @nn.nowrap
     def reduce_for_cache(self, features: Array) -> Array:
         """Returns the smallest form of `features` from which the network computes the same."""
-        is_last_map = self.cut == len(self.architecture.backbone.stages)
-        return self.architecture.head.reduce_for_cache(features) if is_last_map else features
+        head = self.architecture.head
+        return head.reduce_for_cache(features) if self._is_cut_at_the_head else features
+
+    @property
+    def only_pools_frozen_maps(self) -> bool:
+        """Whether the classifier's input is no more than a mean of a frozen backbone's cells."""
+        return self._is_cut_at_the_head and self.architecture.head.only_pools
+
+    @property
+    def _is_cut_at_the_head(self) -> bool:
+        return self.cut == len(self.architecture.backbone.stages)
 
     @nn.nowrap
     def for_inference(self, variables: Variables) -> Variables:

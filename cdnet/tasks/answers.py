@@ -14,7 +14,7 @@ Status = Literal["ok", "unsure", "unfamiliar", "unreadable", "no_leaf"]
 MEANINGS = {  # Of the statuses that a scored photo can have.
     "ok": "The model is confident, and the photo is like its training photos.",
     "unsure": f"The confidence is below {MIN_CONFIDENCE:.0%}, or the model gave no label.",
-    "unfamiliar": "The photo is far from the training photos, so do not trust the answer.",
+    "unfamiliar": "The photo is unlike the training photos of every class. Distrust the answer.",
     "no_leaf": "The model found no leaf to measure.",
 }
 

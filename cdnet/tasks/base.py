@@ -161,6 +161,10 @@ class Task(abc.ABC):
     def score(self, data: Dataset, split: str, run_model: Runner) -> Scores:
         """Runs the model on one split, and compares its answers with the targets."""
 
+    def estimate_unseen(self, data: Dataset, run_model: Runner) -> Metrics:
+        """Returns further test metrics on what becomes of a class that the model never learnt."""
+        return {}
+
     def without_copies(
         self, rows: list[Row], copied: set[str], summarise: Callable[[list[Row]], Metrics]
     ) -> Metrics:
@@ -217,13 +221,17 @@ class Task(abc.ABC):
         """Returns the scores of all folds' test photos. Their cells are text, as files have it."""
         raise NotImplementedError
 
-    # Predicting. `pool`, `heat_map_weights` and `export_outputs` are traced by JAX.
+    # Predicting. JAX traces `pool`, `class_features`, `heat_map_weights` and `export_outputs`.
 
     def pool(self, outputs: Outputs, inputs: Array) -> Float[Array, "batch feature"]:
         """Returns the features by which photos are compared: the mean of the last feature map."""
         return (
             outputs.maps[-1].astype(jnp.float32).mean((1, 2)) if outputs.maps else outputs.features
         )
+
+    def class_features(self, outputs: Outputs) -> Float[Array, "batch feature"] | None:
+        """Returns the features in which each class forms a cluster, if a photo has one class."""
+        return None
 
     @property
     def heat_map_count(self) -> int:

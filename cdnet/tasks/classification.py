@@ -30,7 +30,7 @@ from cdnet.report.sections import Section, decimal
 from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key
-from cdnet.tasks import classification_report
+from cdnet.tasks import classification_report, unseen_classes
 from cdnet.tasks.answers import Answer, Options, softmax
 from cdnet.tasks.attention_masks import AttentionMask
 from cdnet.tasks.base import Metrics, Row, Scores, Shape
@@ -144,6 +144,7 @@ class Classification(LabelTask):
             probabilities = self._probabilities(result).tolist()
             facts = {
                 "original": original,
+                "novelty": result.novelty,
                 "true": photo.classes,
                 "probabilities": dict(zip(self.class_names, probabilities, strict=True)),
             }
@@ -156,6 +157,7 @@ class Classification(LabelTask):
         figures: Metrics = {"count": len(rows)}
         if labelled := [row for row in rows if row["label"] != NO_CLASS]:
             figures |= self._class_metrics(labelled, data.seen_before(split))
+            figures |= self._unseen_metrics(labelled)
         if graded := [row for row in rows if row["severity"] and self.grades.names]:
             figures |= self._grade_metrics(graded)
         if self.attention_mask and overlaps:
@@ -164,6 +166,20 @@ class Classification(LabelTask):
         columns = ["image", "label", "prediction", "confidence"]
         columns += ["severity", "grade", "status"] if graded else ["status"]
         return Scores(figures, columns, rows, self.class_names)
+
+    def _unseen_metrics(self, rows: list[Row]) -> Metrics:
+        is_unseen = [row["label"] not in self.class_names for row in rows]
+        if len(set(is_unseen)) < 2 or rows[0]["novelty"] is None:
+            return {}
+        is_ok, novelties = [row["status"] == "ok" for row in rows], [row["novelty"] for row in rows]
+        return {"unseen_classes": unseen_classes.measure(is_unseen, is_ok, novelties)}
+
+    def estimate_unseen(self, data: Dataset, run_model: Runner) -> Metrics:
+        def is_ok(result: Result) -> bool:
+            return self.answer("", result, None, Options()).status == "ok"
+
+        figures = unseen_classes.estimate(self.class_names, data, run_model, is_ok)
+        return {"unseen_classes_estimate": figures} if figures else {}
 
     def pooled_metrics(self, rows: list[Row]) -> Metrics:
         graded = [row for row in rows if row.get("severity")]
@@ -216,9 +232,13 @@ class Classification(LabelTask):
             sections += classification_report.class_sections(figures)
             sections.append(self.ranking_section(scores.rows))
             sections += self.mistakes_section(scores.rows, data), self.confidence_section(figures)
+            sections += unseen_classes.sections(figures)
         if "grades" in figures:
             sections.append(classification_report.grade_section(figures["grades"]))
         return sections
+
+    def class_features(self, outputs: Outputs) -> Float[Array, "batch feature"]:
+        return outputs.features
 
     @property
     def heat_map_count(self) -> int:

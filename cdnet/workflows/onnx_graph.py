@@ -31,6 +31,9 @@ def outputs(model: Model, variables: Variables, pixels: jax.Array) -> dict[str, 
     if model.familiarity:
         similarities = result.embedding @ jnp.array(model.familiarity.embeddings.T)
         named["distance"] = 1 - similarities.max(-1)
+        if novelty := model.novelty:  # On the same scale, one comparison decides for both.
+            scale = model.familiarity.radius / novelty.limit
+            named["distance"] = jnp.maximum(named["distance"], scale * novelty(result.features))
     return named
 
 

@@ -23,7 +23,7 @@ from cdnet.runtime.console import log
 from cdnet.runtime.hosts import ALONE, Hosts
 from cdnet.runtime.paths import PathLike
 from cdnet.tasks.base import Task
-from cdnet.workflows import initial_weights
+from cdnet.workflows import initial_weights, run_recipe
 from cdnet.workflows.entry import Data, entry_point
 
 
@@ -45,6 +45,7 @@ def prepare(
     """Downloads and caches what `train` needs for the same arguments, without training."""
     resolved = configs.load(config, configs.with_data(settings, data))
     task_class, photos = load_data(resolved)
+    resolved = run_recipe.choose(resolved, photos)
     if count := resolved.data.folds:  # The first fold stands for all, which share the cache.
         folds = dataset.into_folds(photos, count, resolved.data.split_seed)
         photos = dataset.fold(folds, splits.fold_names(count)[0])

@@ -31,7 +31,7 @@ from cdnet.runtime.shared_folders import is_shared
 from cdnet.tasks.base import Task
 from cdnet.training.checkpoint_files import saved_steps
 from cdnet.training.history import EVENTS, Row
-from cdnet.workflows import initial_weights, run_split
+from cdnet.workflows import initial_weights, run_recipe, run_split
 
 RESULTS = ("model", *outputs.SCORE_FILES)
 WRITTEN = (
@@ -99,6 +99,7 @@ def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
         return None
     # Format 1 had one class a photo, whatever its labels looked like.
     stored["config"]["data"].setdefault("multi_label", False)
+    config = run_recipe.resume(config, stored)
     keys, before = all_keys(), _comparable(stored["config"])
     changes = [
         f"  {name}: {before[name]!r} there, {value!r} here"
@@ -121,7 +122,10 @@ def _has_saved_work(folder: UPath) -> bool:
 
 def with_stored_settings(config: ConfigDict, stored: dict[str, Any] | None) -> ConfigDict:
     """Returns the config with the stored run's values for the settings that it leaves open."""
-    before, keys = flatten(stored["config"]) if stored else {}, tasks.choose(config).keys
+    if not stored:
+        return config
+    config = run_recipe.resume(config, stored)
+    before, keys = flatten(stored["config"]), tasks.choose(config).keys
     settled = {name: before.get(name) for name in keys if config[name] is None}
     return load(config, settled) if any(v is not None for v in settled.values()) else config
 

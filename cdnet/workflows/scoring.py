@@ -20,7 +20,7 @@ from cdnet.runtime import outputs, tables
 from cdnet.runtime.devices import Devices
 from cdnet.tasks.answers import MEANINGS
 from cdnet.tasks.base import Metrics, Scores, Task
-from cdnet.workflows import initial_weights, set_scores
+from cdnet.workflows import initial_weights, run_recipe, set_scores
 
 
 class Report(NamedTuple):
@@ -125,7 +125,10 @@ def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
             blocks
         )
     place = " and ".join(several.as_places(config.data.path or config.data.name))
-    return {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
+    subject = {"Model": f"{network_words(architecture)}. {origin}", "Data": f"{place}, with {task}"}
+    return (
+        subject | {"Recipe": run_recipe.describe(config)} if config.train.choose_recipe else subject
+    )
 
 
 def _status_section(test: Metrics) -> Section:

@@ -10,8 +10,9 @@ from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet import config as configs
-from cdnet import tasks
+from cdnet import recipes, tasks
 from cdnet.data.listing import splits_by_source
+from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
 from cdnet.runtime import outputs, paths, process, retries
 from cdnet.runtime.console import log, some
@@ -72,8 +73,11 @@ def plan(
     """Returns the checked runs, seed by seed, so that a sweep cut short has every row."""
     if seeds < 1 or not sweep.rows:
         raise UserError("A sweep needs at least one row, and --seeds of 1 or more.")
-    if clashes := sorted(set(overrides) & {key for row in sweep.rows.values() for key in row}):
+    varied = {key for row in sweep.rows.values() for key in row}
+    if clashes := sorted(set(overrides) & varied):
         raise UserError(f"The sweep's rows set {some(clashes)} themselves. Leave that off.")
+    if varied & {*recipes.NETWORK, *MODULE_KEYS}:  # Each network would get other settings too.
+        overrides = {"train.choose_recipe": False, **overrides}
     trials = []
     for offset in range(seeds):
         for number, (row, changes) in enumerate(sweep.rows.items(), start=1):

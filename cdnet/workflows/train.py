@@ -32,7 +32,7 @@ from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.loop import Loop, Plan
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
-from cdnet.workflows import fit, pooling, prepare, run_folder, run_split, scoring
+from cdnet.workflows import fit, pooling, prepare, run_folder, run_recipe, run_split, scoring
 from cdnet.workflows.entry import Data, entry_point
 from cdnet.workflows.run import Run, open_run
 
@@ -79,6 +79,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
         task_class, data = prepare.load_data(config, skipped, all_hosts.group())
         data = run_split.choose(data, config, earlier_runs, devices)
+        config = config if stored else run_recipe.choose(config, data)
         job = _Job(task_class, devices, check_lock)
         if config.data.folds:
             return job.cross_validate(folder, config, data, stored, earlier_runs)
@@ -287,6 +288,8 @@ class _Training:
         facts = {"epochs": self.config.train.epochs, "step": step, "note": data.note}
         runners = {"val": on_cached, "test": on_cached if self.network.cut else on_pixels}
         scores = {s: task.score(data, s, runners[s]) for s in runners if data.split(s)}
+        if self.network.only_pools_frozen_maps and not self.config.model.start_from:
+            scores["test"].metrics.update(task.estimate_unseen(data, on_cached))
         metrics: dict[str, Any] = {
             s: scoring.metrics_of(task, scores[s], data) | facts for s in scores
         }

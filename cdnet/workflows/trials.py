@@ -57,6 +57,9 @@ class Outcome:
             stored = run_folder.check_settings(folder, trial.config)
         except UserError:
             return None
+        trial = dataclasses.replace(
+            trial, config=run_folder.with_stored_settings(trial.config, stored)
+        )
         if not (stored and run_folder.is_finished(folder, trial.config)):
             return None
         task, trained = run_folder.load_task(folder), run_folder.trained_in(folder)

@@ -27,6 +27,7 @@ QUICK = [
 ]
 SLOW = [
     {"backbone": "densenet121"},
+    {"backbone": "dinov2_small", "head": "attention"},
     *({"backbone": "small_cnn", "head": "channel_spatial", "variant": name} for name in VARIANTS),
     {"backbone": "mobilenetv2", "head": "lesions"},
 ]

@@ -65,6 +65,31 @@ def test_only_kernels_decay(rule):
     assert moved == still | {"kernel": -0.05, "recurrent": -0.05}
 
 
+@pytest.mark.parametrize("backbone_rate", [1.0, 0.5])
+def test_muon_evens_out_the_backbones_matrices_and_leaves_the_rest_to_adam(backbone_rate):
+    settings = {"optimizer": "muon", "momentum": 0.9, "backbone_rate": backbone_rate}
+    train = config.resolve({f"train.{key}": value for key, value in settings.items()}).train
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(rows, 8)))[0] for rows in (36, 8))
+    matrix = left * np.geomspace(1, 0.05, 8) @ right.T
+    gradient = {
+        "backbone": {
+            "conv": {"kernel": matrix.reshape(3, 3, 4, 8), "bias": rng.normal(size=8)},
+            "depthwise": {"kernel": rng.normal(size=(3, 3, 1, 8))},
+        },
+        "classifier": {"kernel": rng.normal(size=(8, 3))},
+    }
+    optimizer = make_optimizer(train, lambda _: 1.0)
+    updates = flatten_dict(optimizer.update(gradient, optimizer.init(gradient), gradient)[0])
+    found = updates.pop(("backbone", "conv", "kernel")).reshape(36, 8) / backbone_rate
+    # The singular vectors stay, and the singular values come close to one value.
+    values = left.T @ -found @ right / (0.2 * 36**0.5)
+    np.testing.assert_allclose(values, np.eye(8), atol=0.35)
+    for path, update in updates.items():  # Adam's first step follows only the gradient's sign.
+        size = -update * np.sign(flatten_dict(gradient)[path])
+        assert size.min() > 0 and np.ptp(size) < 1e-3, path
+
+
 def test_rmsprop_follows_keras():
     settings = {"train.optimizer": "rmsprop", "train.momentum": 0.9}
     optimizer = make_optimizer(config.resolve(settings).train, lambda _: 0.1)

@@ -80,6 +80,8 @@ class BackboneSpec:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     batch_norm_epsilon: float = TORCH_EPSILON
     bfloat16_on_cpus: bool = False  # Whether "auto" means bfloat16 on CPUs with such instructions.
+    # Whether the second half of each cell of the last map is the photo's class token.
+    has_class_token: bool = False
     min_size: int = 0  # The smallest side of the images that it takes.
     fixed_size: int | None = None  # The only side that it takes, if its weights depend on that.
 

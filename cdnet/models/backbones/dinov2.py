@@ -81,4 +81,4 @@ def dinov2(weights: Weights, width: int, depth: int) -> BackboneSpec:
     first = Stage(("embeddings",), PATCH, lambda _, x: Embeddings(width, name="embeddings")(x))
     blocks = [f"encoder.layer.{index}" for index in range(depth)]
     stages = transformer.stages(first, Block, blocks, norm="layernorm")
-    return BackboneSpec(stages, weights, bfloat16_on_cpus=True)
+    return BackboneSpec(stages, weights, bfloat16_on_cpus=True, has_class_token=True)

@@ -55,7 +55,11 @@ def vit(width: int, depth: int, patch: int, trained_size: int) -> BackboneSpec:
 
     first = Stage(("patch_embed", "cls_token", "pos_embed"), patch, embed)
     blocks = [f"blocks.{index}" for index in range(depth)]
-    return BackboneSpec(transformer.stages(first, Block, blocks, "norm"), bfloat16_on_cpus=True)
+    return BackboneSpec(
+        transformer.stages(first, Block, blocks, "norm"),
+        bfloat16_on_cpus=True,
+        has_class_token=True,
+    )
 
 
 TINY, SMALL, BASE, LARGE = (192, 12), (384, 12), (768, 12), (1024, 24)  # Widths and depths.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cdnet.models.heads.attention import AttentionHead
 from cdnet.models.heads.base import Head
 from cdnet.models.heads.channel_spatial import ChannelSpatial
 from cdnet.models.heads.decoder import LesionDecoder
@@ -12,6 +13,7 @@ from cdnet.runtime.errors import look_up
 
 HEADS: dict[str, type[Head]] = {
     "linear": LinearHead,
+    "attention": AttentionHead,
     "mfa": MFAHead,
     "channel_spatial": ChannelSpatial,
     "lesions": LesionDecoder,

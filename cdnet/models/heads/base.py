@@ -1,10 +1,11 @@
 """The base class of heads. A head turns a backbone's feature maps into a classifier's input."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from cdnet.models.backbones.base import BackboneSpec
 from cdnet.models.layers import Maps
 from cdnet.models.numerics import Numerics
 from cdnet.runtime.keys import Key, at_least, between
@@ -40,12 +41,18 @@ class Head(nn.Module):
 
     keys: ClassVar[dict[str, Key]] = FINE_TUNING_KEYS | FREEZING_KEYS
     freezes_backbone: ClassVar[bool] = False
+    only_pools: ClassVar[bool] = False  # Whether its output is made of means of the map's cells.
     size_multiple: ClassVar[int] = 1  # The image size must be a multiple of this.
 
     @classmethod
     def option_names(cls) -> list[str]:
         """Returns the names of the fields that come from the config's `model` section."""
         return [key.removeprefix("model.") for key in cls.keys if key.startswith("model.")]
+
+    @nn.nowrap
+    def on(self, backbone: BackboneSpec) -> Self:
+        """Returns the head with any fields that depend on the backbone."""
+        return self
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -58,9 +65,14 @@ class Head(nn.Module):
         return False
 
     @nn.nowrap
-    def reduce_for_cache(self, feature_map: Maps) -> Maps:
-        """Returns the smallest map that gives the same output, which is the one to cache."""
+    def reduce_for_cache(self, feature_map: Maps) -> Array:
+        """Returns the smallest form of the map that gives the same output, to be cached."""
         return feature_map
+
+    @nn.nowrap
+    def restore_from_cache(self, cached: Array) -> Maps:
+        """Turns what `reduce_for_cache` returned into a map that the head can read."""
+        return cached
 
     def __call__(
         self, images: Maps, maps: list[Maps], *, train: bool

@@ -1,5 +1,7 @@
 """The linear head: global average pooling, which the network's dense layer follows."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,6 +11,8 @@ from cdnet.models.layers import EVIDENCE, Maps, watch
 
 
 class LinearHead(Head):
+    only_pools: ClassVar[bool] = True
+
     @nn.nowrap
     def reduce_for_cache(self, feature_map: Maps) -> Maps:
         return feature_map.mean((1, 2), keepdims=True)

@@ -1,0 +1,176 @@
+import dataclasses
+import json
+import math
+
+import numpy as np
+import pytest
+
+import cdnet
+from cdnet import config, recipes
+from cdnet.main import main
+from cdnet.models import pretrained
+from cdnet.sweeps import Sweep
+from cdnet.workflows import run_recipe, sweep
+from tests.helpers import SMALL, read_csv, train_words
+
+MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+
+
+def chosen(photos, overrides=None, earlier=None, base="custom"):
+    settings = config.load(base, overrides or {})
+    changes = recipes.choose(config.flatten(settings), photos, earlier or {})
+    return config.load(settings, changes) if changes else None
+
+
+@pytest.mark.parametrize(
+    "photos, backbone, head, epochs, reason",
+    [
+        (24, "dinov2_base", "attention", 100, "up to 4,000 photos"),
+        (150, "dinov2_base", "attention", 21, "up to 4,000 photos"),
+        (4000, "dinov2_base", "attention", 8, "up to 4,000 photos"),
+        (4001, "dinov2_small", "attention", 8, "more than 4,000 and up to 12,000 photos"),
+        (12001, MOBILENET, "linear", 4, "more than 12,000 photos"),
+    ],
+)
+def test_the_number_of_photos_chooses(photos, backbone, head, epochs, reason):
+    found = chosen(photos)
+    assert (found.model.backbone, found.model.head, found.train.epochs) == (backbone, head, epochs)
+    assert run_recipe.describe(found).endswith(f"chosen for {reason}")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"train.epochs": 20, "train.batch_size": 16},  # These are the values of `custom` itself.
+        {"train.epochs": 1},
+        {"train.warmup_epochs": 10.0},
+        {"train.learning_rate": 0.5, "train.keep": "best"},
+        {"model.backbone": "dinov2_base"},
+        {"model.backbone": "dinov2_large"},
+        {"model.backbone": MOBILENET},
+    ],
+)
+@pytest.mark.parametrize("photos", [100, 50_000])
+def test_what_the_user_gives_stands(overrides, photos):
+    found = chosen(photos, overrides)
+    assert {name: found[name] for name in overrides} == overrides
+    assert run_recipe.describe(found).endswith("with your own " + ", ".join(sorted(overrides)))
+
+
+def test_so_does_what_a_config_file_changes():
+    derived = config.load("custom", {})
+    derived.train.epochs = 3
+    assert chosen(100, base=derived).train.epochs == 3
+
+
+def test_local_weights_fix_the_backbone_and_patience_keeps_the_best_epoch():
+    found = chosen(50_000, {"model.weights": "base.safetensors", "train.patience": 2})
+    assert (found.model.backbone, found.train.keep) == ("dinov2_base", "best")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"model.backbone": "densenet121"},
+        {"model.head": "mfa"},
+        {"model.ssr": True},
+        {"train.tuned_blocks": 2},
+        {"train.freeze_backbone": False},
+    ],
+)
+@pytest.mark.parametrize("photos", [100, 50_000])
+def test_another_network_gets_no_recipe(overrides, photos):
+    assert chosen(photos, overrides) is None
+
+
+def test_a_run_that_starts_from_a_model_takes_its_network():
+    def after(backbone, head):
+        return chosen(30, earlier={"model.backbone": backbone, "model.head": head})
+
+    assert after(MOBILENET, "linear").train.optimizer == "muon"
+    assert after("dinov2_small", "attention").model.backbone == "dinov2_small"
+    assert after("dinov2_base", "linear") is None
+
+
+def test_a_run_resumes_with_its_own_recipe_but_not_with_what_was_given_to_it():
+    def resumed(stored):
+        return run_recipe.resume(config.load("custom", {}), {"config": stored.to_dict()})
+
+    assert resumed(began := chosen(50_000)) == began
+    assert resumed(chosen(100, {"train.learning_rate": 0.5})).train.learning_rate == 1e-3
+
+
+def test_rows_with_different_networks_share_all_other_settings(tmp_path):
+    def choose_recipe(*rows):
+        trials = sweep.plan("custom", {}, Sweep(dict(zip("ab", rows, strict=True))), 1, tmp_path)
+        return {trial.config.train.choose_recipe for trial in trials}
+
+    assert choose_recipe({}, {"model.backbone": "densenet121"}) == {False}
+    assert choose_recipe({}, {"train.class_balance": 0.5}) == {True}
+
+
+def needs(backbone):
+    try:
+        pretrained.find(backbone)
+    except cdnet.UserError:
+        pytest.skip("the weights cannot be downloaded here")
+
+
+def only(monkeypatch, backbone):
+    """Makes this backbone the choice for any number of photos."""
+    recipe = recipes.RECIPES[backbone]
+    recipe = dataclasses.replace(recipe, backbones={backbone: math.inf}, least_steps=40)
+    monkeypatch.setattr(
+        recipes, "RECIPES", {backbone: recipe} | recipes.RECIPES | {backbone: recipe}
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone, size", [("dinov2_small", 70), (MOBILENET, 64)])
+def test_a_run_states_its_recipe_and_keeps_it(
+    backbone, size, leaves, tmp_path, monkeypatch, capsys
+):
+    needs(backbone)
+    run = tmp_path / "run"
+    words = train_words(leaves, run, {"data.image_size": size}, "custom")
+    with monkeypatch.context() as patch:
+        only(patch, backbone)
+        assert main(words) == 0
+    assert f"({backbone}) for" in capsys.readouterr().err
+    assert f"({backbone}) for" in (run / "report.html").read_text()
+    rows, before = read_csv(run / "predictions.csv"), (run / "model/model.safetensors").read_bytes()
+    assert np.mean([row["label"] == row["prediction"] for row in rows]) > 0.7
+    # The saved model, on pixels, agrees with the scores from the cached features.
+    answers = cdnet.load(run).predict([leaves / row["image"] for row in rows])
+    assert [answer.confidence for answer in answers] == pytest.approx(
+        [float(row["confidence"]) for row in rows], abs=0.02
+    )
+    (run / "metrics.json").unlink()
+    assert main(words) == 0  # A new run would now get another backbone.
+    assert (run / "model/model.safetensors").read_bytes() == before
+    assert main([*words, "--config.model.backbone=dinov2_base"]) == 2
+    assert "model.backbone" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_folds_and_sweeps_of_a_chosen_recipe_resume(leaves, tmp_path, monkeypatch):
+    needs("dinov2_small")
+    only(monkeypatch, "dinov2_small")
+    settings, rows = {"data.image_size": 42, "data.folds": 2}, {"plain": {"model.dropout": 0.0}}
+    for _ in range(2):
+        table = cdnet.sweep("custom", leaves, tmp_path, settings=settings, rows=rows, seeds=1)
+        assert "%" in str(table)
+    for file in tmp_path.rglob("config.json"):
+        assert json.loads(file.read_text())["config"]["model"]["head"] == "attention"
+
+
+def test_a_linear_probe_from_before_there_were_recipes_stays_one(leaves, tmp_path, monkeypatch):
+    network = {"model.backbone": "small_cnn", "model.pretrained": False, "data.image_size": 32}
+    settings = network | {"train.freeze_backbone": False, "train.epochs": SMALL["train.epochs"]}
+    cdnet.train("custom", leaves, tmp_path, settings=settings)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["config"]["train"]["choose_recipe"], stored["config"]["train"]["given"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    (tmp_path / "metrics.json").unlink()
+    monkeypatch.setattr(recipes, "choose", None)
+    assert cdnet.train("custom", leaves, tmp_path, settings=settings).metrics["resumed_from_step"]
