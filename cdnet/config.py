@@ -119,7 +119,7 @@ def load(config: Any, overrides: Mapping[str, Any]) -> ConfigDict:
         # A linear head is an MFA head with no modules, so a module's switch adds that one module.
         settings |= {"model.head": "mfa"} | dict.fromkeys(MODULE_KEYS, False)
     config = resolve(settings | overrides)
-    if config.train.choose_recipe and "train.given" not in overrides:
+    if config.train.choose_recipe:
         given = {*config.train.given, *(overrides.keys() & recipes.LINEAR_PROBE)}
         config.train.given = tuple(sorted(given))
     return config
@@ -239,7 +239,11 @@ def _check_training(config: ConfigDict) -> None:
             raise UserError(f"train.{name} would not be used: it needs train.freeze_backbone=True.")
     if train.backbone_rate < 1 and train.freeze_backbone and not train.tuned_blocks:
         raise UserError("train.backbone_rate would not be used: the whole backbone is frozen.")
-    if train.freeze_backbone and train.views == 1 and config.augment != defaults().augment:
+    if train.optimizer == "muon" and train.freeze_backbone and not train.tuned_blocks:
+        raise UserError("Muon updates only the backbone, which is frozen. Use adamw.")
+    has_one_view = train.freeze_backbone and train.views == 1
+    awaits_recipe = train.choose_recipe and model.head == "linear"
+    if has_one_view and not awaits_recipe and config.augment != defaults().augment:
         log.warning("augment.* does not apply: a frozen backbone needs train.views of 2 or more")
     if unknown := sorted(set(train.given) - set(recipes.LINEAR_PROBE)):
         raise UserError(f"train.given has {some(unknown)}, which no recipe would change.")

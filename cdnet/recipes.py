@@ -31,6 +31,11 @@ LINEAR_PROBE = {
 }
 # These say what the network is, and which part of it learns.
 NETWORK = ("model.backbone", "model.head", "train.freeze_backbone", "train.tuned_blocks")
+# These bear on which backbone is chosen.
+DECIDING = (
+    *("data.name", "data.path", "data.rename", "data.include", "data.exclude"),
+    *("model.weights", "model.start_from"),
+)
 WARM_UP = 0.1  # The share of a run in which the learning rate rises.
 
 
@@ -39,8 +44,6 @@ class Recipe:
     """The changes to `LINEAR_PROBE` that suit data of some size."""
 
     description: str
-    # Each backbone serves for up to this many photos, or for any number if the user names it.
-    backbones: Mapping[str, float]
     settings: Settings
     epochs: int
     least_steps: int  # Few photos get more epochs, so that a run has about this many steps.
@@ -48,14 +51,12 @@ class Recipe:
 
 ATTENTION = Recipe(
     "attention pooling on a frozen backbone",
-    {"dinov2_base": 4000, "dinov2_small": 12000, "dinov2_large": 0},
     {"model.head": "attention", "train.learning_rate": 3e-4, "train.weight_decay": 0.05},
     epochs=8,
     least_steps=200,
 )
 FINE_TUNING = Recipe(
     "fine-tuning a small network",
-    {"timm/mobilenetv4_conv_small.e2400_r224_in1k": math.inf},
     {
         "augment.rotation": 180.0,
         "train.tuned_blocks": 12,
@@ -71,55 +72,63 @@ FINE_TUNING = Recipe(
     epochs=4,
     least_steps=500,
 )
-RECIPES = {backbone: recipe for recipe in (ATTENTION, FINE_TUNING) for backbone in recipe.backbones}
+MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+RECIPES = {  # By the backbones that they are made for.
+    **dict.fromkeys(("dinov2_small", "dinov2_base", "dinov2_large"), ATTENTION),
+    MOBILENET: FINE_TUNING,
+}
+# The first backbone that can take this many photos is chosen.
+MOST_PHOTOS = {"dinov2_base": 4000, "dinov2_small": 12000, MOBILENET: math.inf}
 
 
 def given(settings: Settings) -> set[str]:
     """Returns the settings that a recipe could change, but that the user has given."""
     changed = {name for name, value in LINEAR_PROBE.items() if settings[name] != value}
-    changed |= set(settings["train.given"])
-    if settings["model.weights"]:
-        changed.add("model.backbone")
-    return changed | {"train.keep"} if settings["train.patience"] else changed
+    return changed | set(settings["train.given"])
 
 
 def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]:
-    """Returns the overrides that apply the recipe for this many photos, if one fits the settings.
+    """Returns the settings of the recipe for this many photos, or none if it would not fit.
 
     `earlier` has the backbone and the head of the model that the run starts from, if any.
     """
-    kept = given(settings)
-    fixed = {**earlier, **{name: settings[name] for name in kept}}
-    by_size = next(name for name, recipe in RECIPES.items() if photos <= recipe.backbones[name])
-    backbone = fixed.get("model.backbone", by_size)
+    fixed = {**earlier, **{name: settings[name] for name in given(settings)}}
+    backbone = fixed.get("model.backbone", settings["model.backbone"])
+    if size_decides(settings):
+        backbone = next(name for name, most in MOST_PHOTOS.items() if photos <= most)
     if not (recipe := RECIPES.get(backbone)):
         return {}
-    chosen = {**LINEAR_PROBE, **recipe.settings, "model.backbone": backbone, "train.keep": "last"}
+    chosen = {**LINEAR_PROBE, **recipe.settings, "model.backbone": backbone}
     if any(fixed.get(name, chosen[name]) != chosen[name] for name in NETWORK):
         return {}
-    steps_per_epoch = max(photos / (chosen | fixed)["train.batch_size"], 2)
-    chosen["train.epochs"] = max(
-        recipe.epochs,
-        round(recipe.least_steps / steps_per_epoch),
-        math.floor(settings["train.warmup_epochs"]) + 1,
-    )
+    if not settings["train.patience"]:  # Early stopping needs many epochs, and keeps the best.
+        steps_per_epoch = max(photos / (chosen | fixed)["train.batch_size"], 2)
+        epochs = max(recipe.epochs, round(recipe.least_steps / steps_per_epoch))
+        chosen["train.epochs"] = max(epochs, math.floor(settings["train.warmup_epochs"]) + 1)
+        chosen["train.keep"] = "last"
     chosen["train.warmup_epochs"] = round(WARM_UP * (chosen | fixed)["train.epochs"], 1)
-    return chosen | fixed | {"train.given": sorted(kept)}
+    return chosen | fixed | {"train.given": sorted(given(settings))}
 
 
-def reason(backbone: str) -> str:
+def size_decides(settings: Settings) -> bool:
+    """Returns whether the number of photos picks the backbone, as no setting names a network."""
+    has_weights = settings["model.weights"] or settings["model.start_from"]
+    return not (has_weights or given(settings) & set(NETWORK))
+
+
+def sizes(backbone: str) -> str:
     """Returns the numbers of photos for which this backbone is chosen, in words."""
-    limits = [recipe.backbones[name] for name, recipe in RECIPES.items()]
-    most = RECIPES[backbone].backbones[backbone]
-    least = max(limit for limit in (0, *limits) if limit < most)
+    most = MOST_PHOTOS[backbone]
+    least = max(limit for limit in (0, *MOST_PHOTOS.values()) if limit < most)
     bounds = [f"more than {least:,}"] * bool(least) + [f"up to {most:,}"] * (most < math.inf)
     return f"{' and '.join(bounds)} photos"
 
 
 def resume(settings: Settings, stored: Settings) -> dict[str, Any]:
-    """Returns the overrides that give a run the values that its recipe chose when it began."""
-    if not stored.get("train.choose_recipe"):
+    """Returns the settings that a run's recipe chose when it began, but for those given now."""
+    differing = {name for name in given(settings) if settings[name] != stored.get(name)}
+    if not stored.get("train.choose_recipe") or differing & set(NETWORK):
         return {"train.choose_recipe": False}
-    kept = given(settings) | set(stored["train.given"])
-    chosen = {name: stored[name] for name in LINEAR_PROBE if name not in kept}
-    return chosen | {"train.given": sorted(kept)}
+    own = differing | set(stored["train.given"])
+    chosen = {name: stored[name] for name in LINEAR_PROBE if name not in own}
+    return chosen | {"train.given": sorted(own)}

@@ -123,13 +123,14 @@ def as_format_1(run):
     )
     del described["head_options"], described["data"]["source_fingerprint"], model["weights_sha256"]
     del described["config"]["data"]["multi_label"], described["config"]["train"]["precision"]
+    del described["config"]["train"]["choose_recipe"], described["config"]["train"]["given"]
     del described["precision"], described["norm_group"]
     (run / "config.json").write_text(json.dumps(described))
     if model["architecture"]["head"] == "linear":
         model["architecture"] |= {"head": "mfa", "options": PLAIN}
-    del model["task"]
+    del model["task"], model["novelty_limit"]
     (run / "model/model.json").write_text(json.dumps(model | {"format_version": 1}))
-    tensors = {name: value for name, value in weights(run).items() if name != "training/digests"}
+    tensors = {k: v for k, v in weights(run).items() if not k.startswith(("training/", "novelty/"))}
     safetensors.numpy.save_file(tensors, run / "model/model.safetensors")
     (run / "split.csv").unlink()
     for receipts in list(run.rglob(".cdnet")):

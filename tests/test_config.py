@@ -87,6 +87,7 @@ def test_text_takes_the_keys_type(key, text, value):
         ),
         ({"model.head": "channel_spatial", "train.backbone_rate": 0.5}, "mfa or lesions"),
         ({"model.head": "lesions", "model.backbone": "dinov2_small"}, "strides"),
+        ({"train.optimizer": "muon", "train.freeze_backbone": True}, "Muon updates only the"),
         ({"data.mask_colours": "red"}, "needs model.head=channel_spatial or lesions"),
         ({"severity.mild": 1}, "needs model.head=lesions"),
         ({"model.head": "lesions", "data.image_size": 100}, "multiple of 16"),

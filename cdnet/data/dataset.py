@@ -190,14 +190,19 @@ def split(
     return data.with_photos(photos)
 
 
+def without_own_test(photos: list[Photo]) -> list[Photo]:
+    """Returns the photos but for those that the data itself holds out for testing."""
+    given = splits_by_source(photos)
+    test = {source: "test" if "test" in own else "val" for source, own in given.items()}
+    return [photo for photo in photos if photo.split != test[photo.source]]
+
+
 def for_folds(listing: Listing) -> Listing:
     """Returns the listing without the photos that an ordinary run would test on, and no splits.
 
     A recipe that is chosen by cross-validation can then still be tested on those photos.
     """
-    given = splits_by_source(listing.photos)
-    test = {source: "test" if "test" in own else "val" for source, own in given.items()}
-    if not (photos := [photo for photo in listing.photos if photo.split != test[photo.source]]):
+    if not (photos := without_own_test(listing.photos)):
         raise UserError(f"The data has only {listing.photos[0].split} photos, and no train.")
     others = {OWN_TEST: [photo.name for photo in listing.photos]}
     return dataclasses.replace(listing, photos=photos).skipping(others).with_fields(split="")

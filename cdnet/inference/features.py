@@ -5,6 +5,7 @@ of the augmentation, which is seeded by the photo's bytes and the view's number.
 """
 
 import dataclasses
+import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,11 +21,14 @@ from cdnet.data.photos.packs import Packs, Rows
 from cdnet.inference.batching import BatchedForward
 from cdnet.models.network import Network, Variables
 from cdnet.runtime import paths
+from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices, photos_at_once
+from cdnet.runtime.errors import UserError
 from cdnet.runtime.hosts import ALONE, Hosts
 from cdnet.training.checkpoints import checksum
 
 VIEWS_PER_PACK = 256  # A run that is killed loses at most this many.
+NOTABLE_BYTES = 10**9
 
 View = str | tuple[str, int]  # A photo's name for view 0, or its name and a further view's number.
 
@@ -83,6 +87,7 @@ def build(
     by_record = {record(view): view for view in views}
 
     def run(records: Sequence[str]) -> Iterator[np.ndarray]:
+        _check_room(packs, len(records))
         size = photos_at_once(photos.size) * devices.count
         # Another head may have cached the whole maps, which saves running the backbone again.
         whole_maps = packs_for(whole)
@@ -96,6 +101,19 @@ def build(
 
     stored = filling.fill(packs, list(by_record), _Computing(run), hosts)
     return Rows(packs, {view: stored[record(view)].place for view in views})
+
+
+def _check_room(packs: Packs, count: int) -> None:
+    """Says how much room many more rows take, and refuses them if a local disk lacks it."""
+    if (needed := count * packs.row_bytes) < NOTABLE_BYTES:
+        return
+    log.info("The features take %.1f GB in %s", needed / 1e9, packs.folder.parent)
+    cache = paths.cache_folder()
+    if paths.is_local(cache) and needed > (free := shutil.disk_usage(cache.path).free):
+        raise UserError(
+            f"The features need {needed / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} free. Make "
+            "room there, or set CDNET_CACHE to a folder on a larger disk."
+        )
 
 
 @dataclasses.dataclass

@@ -56,7 +56,7 @@ class Architecture:
     def head(self) -> Head:
         """The head as a module outside any network, for reading what it declares."""
         head = heads.HEADS[self.head_name](Numerics(), **self.head_options, parent=None)
-        return head.on(self.backbone)
+        return head.for_backbone(self.backbone)
 
     def numerics(self, wanted: str, norm_group: int = 0) -> Numerics:
         """Returns the policy for a precision, which may be "auto". No other place chooses one."""

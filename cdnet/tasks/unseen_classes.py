@@ -16,7 +16,7 @@ from cdnet.tasks.base import Metrics
 
 # The estimate uses at most this many classes, and this many val and test photos each.
 MAX_CLASSES = 10
-MAX_PHOTOS = 500
+MAX_HELD_OUT = 500
 
 
 def measure(
@@ -42,8 +42,8 @@ def estimate(
     known = run_model.familiarity
     splits = (
         familiarity.remembered(data),
-        familiarity.take_in_turn(data, familiarity.independent(data, "val"), MAX_PHOTOS),
-        familiarity.take_in_turn(data, familiarity.independent(data, "test"), MAX_PHOTOS),
+        familiarity.take_in_turn(data, familiarity.independent(data, "val"), MAX_HELD_OUT),
+        familiarity.take_in_turn(data, familiarity.independent(data, "test"), MAX_HELD_OUT),
     )
     training, val, test = (np.array([photo.label for photo in each]) for each in splits)
     if not (known and known.novelty) or len(set(val) & set(test)) < 3:

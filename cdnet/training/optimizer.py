@@ -65,7 +65,7 @@ def _rule(config: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransfo
 def _backbone_matrices(params: optax.Params) -> optax.Params:
     """Marks the kernels that Muon updates: the backbone's, unless they are depthwise.
 
-    All other parameters take Adam's update, without weight decay.
+    All other parameters take Adam's update, with Nesterov momentum and no weight decay.
     """
 
     def axes(path: tuple[Any, ...], leaf: Any) -> MuonDimensionNumbers | None:

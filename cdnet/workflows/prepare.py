@@ -45,7 +45,8 @@ def prepare(
     """Downloads and caches what `train` needs for the same arguments, without training."""
     resolved = configs.load(config, configs.with_data(settings, data))
     task_class, photos = load_data(resolved)
-    resolved = run_recipe.choose(resolved, photos)
+    if not resolved.model.start_from:  # That model has the weights, and need not exist yet.
+        resolved = run_recipe.choose(resolved, photos)
     if count := resolved.data.folds:  # The first fold stands for all, which share the cache.
         folds = dataset.into_folds(photos, count, resolved.data.split_seed)
         photos = dataset.fold(folds, splits.fold_names(count)[0])

@@ -1,28 +1,41 @@
 """Give a run the recipe that suits its data, or the one that it began with."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
+from upath import UPath
 
 from cdnet import config as configs
 from cdnet import model_folder, recipes
+from cdnet.data import dataset
 from cdnet.data.dataset import Dataset
-from cdnet.runtime import paths
+from cdnet.runtime import outputs, paths
 from cdnet.runtime.console import log
 
+SWITCHED_OFF = {"train.choose_recipe": False}
 
-def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
-    """Returns a new run's config with its recipe, if it leaves that open, and logs the choice."""
+
+def choose(config: ConfigDict, data: Dataset, siblings: Sequence[UPath] = ()) -> ConfigDict:
+    """Returns a new run's config with its recipe, if it leaves that open, and logs the choice.
+
+    The data must not be split yet. The siblings are the other runs of its sweep.
+    """
     if not config.train.choose_recipe:
         return config
+    described = filter(None, map(outputs.run_description, siblings))
+    if any("choose_recipe" not in each["config"]["train"] for each in described):
+        log.info("Recipe: none, since the sweep's earlier runs have none")
+        return apply(config, SWITCHED_OFF)
     earlier = {}
     if config.model.start_from:
         network = model_folder.load(paths.as_path(config.model.start_from)).architecture
         earlier = {"model.backbone": network.backbone_name, "model.head": network.head_name}
-    if not (chosen := recipes.choose(configs.flatten(config), len(data.photos), earlier)):
+    photos = len(dataset.without_own_test(data.photos))
+    if not (chosen := recipes.choose(configs.flatten(config), photos, earlier)):
         log.info("Recipe: none is made for this network, so the config's settings stand")
-        return configs.load(config, {"train.choose_recipe": False})
-    config = configs.load(config, chosen)
+        return apply(config, SWITCHED_OFF)
+    config = apply(config, chosen)
     log.info("Recipe: %s", describe(config))
     return config
 
@@ -31,18 +44,21 @@ def resume(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:
     """Returns the config with the recipe of the stored run, if it leaves that open."""
     if not config.train.choose_recipe:
         return config
-    return configs.load(
-        config, recipes.resume(configs.flatten(config), configs.flatten(stored["config"]))
-    )
+    return apply(config, recipes.resume(*map(configs.flatten, (config, stored["config"]))))
+
+
+def apply(config: ConfigDict, chosen: Mapping[str, Any]) -> ConfigDict:
+    """Returns the config with these settings, which do not count as given by the user."""
+    config = configs.load(config, chosen)
+    config.train.given = tuple(chosen.get("train.given", ()))
+    return config
 
 
 def describe(config: ConfigDict) -> str:
     """Says what was chosen, and why, for a config that has its recipe."""
-    backbone, kept = config.model.backbone, config.train.given
-    recipe = recipes.RECIPES[backbone]
-    is_named = config.model.start_from or "model.backbone" in kept
-    reason = "that backbone" if is_named else recipes.reason(backbone)
-    words = (
-        f"{recipe.description} ({backbone}) for {config.train.epochs} epochs, chosen for {reason}"
-    )
-    return words + (f", with your own {', '.join(kept)}" if kept else "")
+    backbone, given = config.model.backbone, config.train.given
+    before = configs.flatten(config) | recipes.LINEAR_PROBE
+    reason = recipes.sizes(backbone) if recipes.size_decides(before) else "that backbone"
+    words = f"{recipes.RECIPES[backbone].description} ({backbone})"
+    words += f" for {config.train.epochs} epochs, chosen for {reason}"
+    return words + (f", with your own {', '.join(given)}" if given else "")

@@ -19,7 +19,7 @@ from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
 from cdnet.sweeps import Sweep
-from cdnet.workflows import comparison_table, prepare, run_folder, train
+from cdnet.workflows import comparison_table, prepare, run_folder, run_recipe, train
 from cdnet.workflows.comparison_table import Comparison
 from cdnet.workflows.entry import Data, entry_point
 from cdnet.workflows.trials import Trial
@@ -73,11 +73,14 @@ def plan(
     """Returns the checked runs, seed by seed, so that a sweep cut short has every row."""
     if seeds < 1 or not sweep.rows:
         raise UserError("A sweep needs at least one row, and --seeds of 1 or more.")
-    varied = {key for row in sweep.rows.values() for key in row}
+    varied = {key for row in sweep.rows.values() for key in configs.flatten(row)}
     if clashes := sorted(set(overrides) & varied):
         raise UserError(f"The sweep's rows set {some(clashes)} themselves. Leave that off.")
-    if varied & {*recipes.NETWORK, *MODULE_KEYS}:  # Each network would get other settings too.
-        overrides = {"train.choose_recipe": False, **overrides}
+    decisive = sorted(varied & {*recipes.NETWORK, *recipes.DECIDING, *MODULE_KEYS})
+    first = configs.load(config, {**overrides, **next(iter(sweep.rows.values()))})
+    if decisive and first.train.choose_recipe and "train.choose_recipe" not in overrides:
+        log.info("Recipe: none, since rows that vary %s could get different ones", some(decisive))
+        overrides = {**overrides, **run_recipe.SWITCHED_OFF}
     trials = []
     for offset in range(seeds):
         for number, (row, changes) in enumerate(sweep.rows.items(), start=1):

@@ -27,7 +27,7 @@ QUICK = [
 ]
 SLOW = [
     {"backbone": "densenet121"},
-    {"backbone": "dinov2_small", "head": "attention"},
+    *({"backbone": name, "head": "attention"} for name in ("dinov2_small", "small_cnn")),
     *({"backbone": "small_cnn", "head": "channel_spatial", "variant": name} for name in VARIANTS),
     {"backbone": "mobilenetv2", "head": "lesions"},
 ]

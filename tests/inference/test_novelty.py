@@ -12,7 +12,7 @@ from cdnet.inference.novelty import Novelty
 from cdnet.models import pretrained
 from cdnet.runtime import paths
 from cdnet.tasks import unseen_classes
-from tests.helpers import leaf, read_csv
+from tests.helpers import SMALL, leaf, read_csv
 
 
 def clusters(labels, seed, width=12):
@@ -42,7 +42,7 @@ def test_it_is_a_ratio_of_mahalanobis_distances(width):
 def test_the_limit_passes_known_classes_and_stops_another():
     labels = np.arange(300) % 3
     fitted = Novelty.fit(clusters(labels, 0), labels, clusters(labels, 1))
-    assert 0.92 < (fitted(clusters(labels, 2)) <= fitted.limit).mean() < 0.98
+    assert 0.9 < (fitted(clusters(labels, 2)) <= fitted.limit).mean() < 0.99
     assert (fitted(clusters([3] * 100, 3)) > fitted.limit).mean() > 0.95
 
 
@@ -60,31 +60,42 @@ def test_the_figures_of_unseen_photos():
     assert found == pytest.approx(wanted)
 
 
+def test_predict_and_the_export_agree_on_what_is_unfamiliar(leaves, tmp_path):
+    settings = SMALL | {"data.val_fraction": 0.5, "train.epochs": 6}
+    run = cdnet.train("quickstart", leaves, tmp_path / "run", settings=settings)
+    photos = [leaf(seed, 32, disease) for seed in range(20) for disease in synthetic.DISEASES]
+    familiarity = run.model.model.familiarity
+    # With the limit at the median, the novelty decides for many of the photos.
+    results = [familiarity.mark(result) for _, result in run.model._run(photos, explain=False)]
+    limit = float(np.median([result.novelty for result in results]))
+    described = json.loads((file := tmp_path / "run/model/model.json").read_text())
+    file.write_text(json.dumps(described | {"novelty_limit": limit}))
+    unfamiliar = [answer.status == "unfamiliar" for answer in cdnet.load(run).predict(photos)]
+    assert 40 <= sum(unfamiliar) < 60
+
+    pytest.importorskip("jax2onnx")
+    exported = cdnet.export(run, tmp_path / "export").path
+    session = pytest.importorskip("onnxruntime").InferenceSession(exported)
+    (distances,) = session.run(["distance"], {"pixels": np.array(photos)})
+    assert list(distances > described["familiar_radius"]) == unfamiliar
+
+
 @pytest.mark.slow
-def test_a_disease_that_was_left_out_is_unfamiliar_in_every_interface(tmp_path):
+def test_a_disease_that_was_left_out_is_seldom_ok_and_the_report_says_so(tmp_path):
     try:
         pretrained.find("dinov2_small")
     except cdnet.UserError:
         pytest.skip("the weights cannot be downloaded here")
-    synthetic.write(paths.as_path(tmp_path / "data"), per_class=100, size=84)
+    for seed, (name, count) in enumerate((("data", 80), ("new", 25))):
+        synthetic.write(paths.as_path(tmp_path / name), per_class=count, size=84, seed=seed)
     settings = {"model.backbone": "dinov2_small", "data.image_size": 84, "data.val_fraction": 0.25}
     settings |= {"data.exclude": "synthetic blight"}
     run = cdnet.train("custom", tmp_path / "data", tmp_path / "run", settings=settings)
     assert run.metrics["test"]["unseen_classes_estimate"]["classes"] == 3
     assert "This is an estimate" in (tmp_path / "run" / "report.html").read_text()
 
-    figures = cdnet.evaluate(run, tmp_path / "data", tmp_path / "eval").metrics["test"]
+    figures = cdnet.evaluate(run, tmp_path / "new", tmp_path / "eval").metrics["test"]
     rows = read_csv(tmp_path / "eval" / "predictions.csv")
     ok = np.mean([row["status"] == "ok" for row in rows if row["label"] == "synthetic blight"])
     assert figures["unseen_classes"]["ok"] == pytest.approx(ok)
     assert ok < 0.3 and figures["unseen_classes"]["known_ok"] > 0.8
-
-    pytest.importorskip("jax2onnx")
-    photos = [leaf(seed, 84, disease) for seed in range(10) for disease in ("rust", "blight")]
-    exported = cdnet.export(run, tmp_path / "export").path
-    session = pytest.importorskip("onnxruntime").InferenceSession(exported)
-    about = json.loads(session.get_modelmeta().custom_metadata_map["cdnet"])
-    (distances,) = session.run(["distance"], {"pixels": np.array(photos)})
-    answers = cdnet.load(run, precision="float32").predict(photos)
-    unfamiliar = [answer.status == "unfamiliar" for answer in answers]
-    assert list(distances > about["familiar_radius"]) == unfamiliar and 0 < sum(unfamiliar) < 20

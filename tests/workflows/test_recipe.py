@@ -1,17 +1,19 @@
-import dataclasses
 import json
 import math
+import types
 
 import numpy as np
 import pytest
 
 import cdnet
 from cdnet import config, recipes
+from cdnet.inference import features
 from cdnet.main import main
 from cdnet.models import pretrained
+from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.sweeps import Sweep
-from cdnet.workflows import run_recipe, sweep
-from tests.helpers import SMALL, read_csv, train_words
+from cdnet.workflows import prepare, run_recipe, sweep
+from tests.helpers import SMALL, as_format_1, read_csv, read_metrics, train_words, write_photos
 
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
@@ -19,7 +21,7 @@ MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 def chosen(photos, overrides=None, earlier=None, base="custom"):
     settings = config.load(base, overrides or {})
     changes = recipes.choose(config.flatten(settings), photos, earlier or {})
-    return config.load(settings, changes) if changes else None
+    return run_recipe.apply(settings, changes) if changes else None
 
 
 @pytest.mark.parametrize(
@@ -48,6 +50,7 @@ def test_the_number_of_photos_chooses(photos, backbone, head, epochs, reason):
         {"model.backbone": "dinov2_base"},
         {"model.backbone": "dinov2_large"},
         {"model.backbone": MOBILENET},
+        {"model.head": "attention"},
     ],
 )
 @pytest.mark.parametrize("photos", [100, 50_000])
@@ -73,6 +76,8 @@ def test_local_weights_fix_the_backbone_and_patience_keeps_the_best_epoch():
     [
         {"model.backbone": "densenet121"},
         {"model.head": "mfa"},
+        {"model.head": "linear"},
+        {"train.tuned_blocks": 12},
         {"model.ssr": True},
         {"train.tuned_blocks": 2},
         {"train.freeze_backbone": False},
@@ -85,7 +90,9 @@ def test_another_network_gets_no_recipe(overrides, photos):
 
 def test_a_run_that_starts_from_a_model_takes_its_network():
     def after(backbone, head):
-        return chosen(30, earlier={"model.backbone": backbone, "model.head": head})
+        return chosen(
+            30, {"model.start_from": "run"}, {"model.backbone": backbone, "model.head": head}
+        )
 
     assert after(MOBILENET, "linear").train.optimizer == "muon"
     assert after("dinov2_small", "attention").model.backbone == "dinov2_small"
@@ -97,6 +104,8 @@ def test_a_run_resumes_with_its_own_recipe_but_not_with_what_was_given_to_it():
         return run_recipe.resume(config.load("custom", {}), {"config": stored.to_dict()})
 
     assert resumed(began := chosen(50_000)) == began
+    same = config.load("custom", {"model.backbone": MOBILENET})
+    assert run_recipe.resume(same, {"config": began.to_dict()}) == began
     assert resumed(chosen(100, {"train.learning_rate": 0.5})).train.learning_rate == 1e-3
 
 
@@ -106,6 +115,7 @@ def test_rows_with_different_networks_share_all_other_settings(tmp_path):
         return {trial.config.train.choose_recipe for trial in trials}
 
     assert choose_recipe({}, {"model.backbone": "densenet121"}) == {False}
+    assert choose_recipe({}, {"data": {"exclude": ["rust"]}}) == {False}
     assert choose_recipe({}, {"train.class_balance": 0.5}) == {True}
 
 
@@ -116,13 +126,14 @@ def needs(backbone):
         pytest.skip("the weights cannot be downloaded here")
 
 
+def heads_in(folder):
+    files = folder.rglob("config.json")
+    return [json.loads(file.read_text())["config"]["model"]["head"] for file in files]
+
+
 def only(monkeypatch, backbone):
     """Makes this backbone the choice for any number of photos."""
-    recipe = recipes.RECIPES[backbone]
-    recipe = dataclasses.replace(recipe, backbones={backbone: math.inf}, least_steps=40)
-    monkeypatch.setattr(
-        recipes, "RECIPES", {backbone: recipe} | recipes.RECIPES | {backbone: recipe}
-    )
+    monkeypatch.setattr(recipes, "MOST_PHOTOS", {backbone: math.inf})
 
 
 @pytest.mark.slow
@@ -132,7 +143,7 @@ def test_a_run_states_its_recipe_and_keeps_it(
 ):
     needs(backbone)
     run = tmp_path / "run"
-    words = train_words(leaves, run, {"data.image_size": size}, "custom")
+    words = train_words(leaves, run, {"data.image_size": size, "train.epochs": 20}, "custom")
     with monkeypatch.context() as patch:
         only(patch, backbone)
         assert main(words) == 0
@@ -156,21 +167,48 @@ def test_a_run_states_its_recipe_and_keeps_it(
 def test_folds_and_sweeps_of_a_chosen_recipe_resume(leaves, tmp_path, monkeypatch):
     needs("dinov2_small")
     only(monkeypatch, "dinov2_small")
-    settings, rows = {"data.image_size": 42, "data.folds": 2}, {"plain": {"model.dropout": 0.0}}
+    settings, rows = {"data.image_size": 42, "data.folds": 2}, {"plain": {"train.epochs": 2}}
     for _ in range(2):
         table = cdnet.sweep("custom", leaves, tmp_path, settings=settings, rows=rows, seeds=1)
         assert "%" in str(table)
-    for file in tmp_path.rglob("config.json"):
-        assert json.loads(file.read_text())["config"]["model"]["head"] == "attention"
+        for file in sorted(tmp_path.rglob("metrics.json"))[1:]:  # All but the first fold's.
+            file.unlink()
+    assert heads_in(tmp_path) == ["attention"] * 3
 
 
-def test_a_linear_probe_from_before_there_were_recipes_stays_one(leaves, tmp_path, monkeypatch):
-    network = {"model.backbone": "small_cnn", "model.pretrained": False, "data.image_size": 32}
-    settings = network | {"train.freeze_backbone": False, "train.epochs": SMALL["train.epochs"]}
-    cdnet.train("custom", leaves, tmp_path, settings=settings)
-    stored = json.loads((tmp_path / "config.json").read_text())
-    del stored["config"]["train"]["choose_recipe"], stored["config"]["train"]["given"]
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    (tmp_path / "metrics.json").unlink()
-    monkeypatch.setattr(recipes, "choose", None)
-    assert cdnet.train("custom", leaves, tmp_path, settings=settings).metrics["resumed_from_step"]
+@pytest.mark.slow
+def test_a_sweep_of_linear_probes_from_format_1_stays_one(leaves, tmp_path):
+    needs("dinov2_small")
+    settings = {"model.backbone": "dinov2_small", "data.image_size": 42, "train.epochs": 2}
+    rows = {"plain": {"model.dropout": 0.0}}
+    before = settings | {"train.choose_recipe": False}
+    cdnet.sweep("custom", leaves, tmp_path, settings=before, rows=rows, seeds=1)
+    (as_format_1(tmp_path / "1-plain" / "seed-0") / "metrics.json").unlink()
+    cdnet.sweep("custom", leaves, tmp_path, settings=settings, rows=rows, seeds=2)
+    assert heads_in(tmp_path) == ["linear"] * 2
+    assert read_metrics(tmp_path / "1-plain" / "seed-0")["resumed_from_step"] == 8
+
+
+def test_the_datas_own_test_photos_do_not_count(tmp_path, monkeypatch):
+    names = [
+        f"{s}/{c}/{n}.png" for s, k in (("train", 3), ("test", 9)) for c in "ab" for n in range(k)
+    ]
+    monkeypatch.setattr(recipes, "MOST_PHOTOS", {"dinov2_small": 6, MOBILENET: math.inf})
+    for folds in (0, 2):
+        settings = {"data.path": write_photos(tmp_path, names), "data.folds": folds}
+        _, data = prepare.load_data(settings := config.load("custom", settings))
+        assert run_recipe.choose(settings, data).model.backbone == "dinov2_small"
+
+
+def test_features_that_would_fill_the_disk_are_refused(classifier, leaves, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "NOTABLE_BYTES", 0)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=10))
+    monkeypatch.setenv("CDNET_CACHE", str(tmp_path / "cache"))
+    settings = SMALL | dict.fromkeys(MODULE_KEYS, True) | {"train.freeze_backbone": True}
+    with pytest.raises(cdnet.UserError, match="set CDNET_CACHE to a folder on a larger disk"):
+        cdnet.train(
+            "quickstart",
+            leaves,
+            tmp_path / "run",
+            settings=settings | {"model.start_from": classifier},
+        )

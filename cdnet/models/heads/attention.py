@@ -27,7 +27,7 @@ class AttentionHead(Head):
     only_pools: ClassVar[bool] = True
 
     @nn.nowrap
-    def on(self, backbone: BackboneSpec) -> Self:
+    def for_backbone(self, backbone: BackboneSpec) -> Self:
         return self.clone(has_class_token=backbone.has_class_token)
 
     @nn.nowrap
@@ -57,4 +57,4 @@ class AttentionHead(Head):
         attended = jnp.einsum("bcq,bcf->bqf", nn.softmax(scores, axis=1), cells)
         # With this scale, all queries together count as much as one mean would.
         attended = attended.reshape(batch, QUERIES * own) * QUERIES**-0.5
-        return jnp.concatenate([token, attended], axis=-1)
+        return jnp.concatenate([token, attended], axis=-1) if self.has_class_token else attended

@@ -50,7 +50,7 @@ class Head(nn.Module):
         return [key.removeprefix("model.") for key in cls.keys if key.startswith("model.")]
 
     @nn.nowrap
-    def on(self, backbone: BackboneSpec) -> Self:
+    def for_backbone(self, backbone: BackboneSpec) -> Self:
         """Returns the head with any fields that depend on the backbone."""
         return self
 
