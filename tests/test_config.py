@@ -79,7 +79,7 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"model.head": "lesions", "model.ssr": False}, "needs model.head=mfa\\."),
         (
             {"model.head": "lesions", "train.freeze_backbone": True},
-            "needs model.head=linear or mfa",
+            "needs model.head=linear or attention or mfa",
         ),
         (
             {"model.head": "lesions", "data.grades": "a"},

@@ -1,32 +1,27 @@
 """Give a run the recipe that suits its data, or the one that it began with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
-from upath import UPath
 
 from cdnet import config as configs
 from cdnet import model_folder, recipes
 from cdnet.data import dataset
 from cdnet.data.dataset import Dataset
-from cdnet.runtime import outputs, paths
+from cdnet.runtime import paths
 from cdnet.runtime.console import log
 
 SWITCHED_OFF = {"train.choose_recipe": False}
 
 
-def choose(config: ConfigDict, data: Dataset, siblings: Sequence[UPath] = ()) -> ConfigDict:
+def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
     """Returns a new run's config with its recipe, if it leaves that open, and logs the choice.
 
-    The data must not be split yet. The siblings are the other runs of its sweep.
+    The data must not be split yet.
     """
     if not config.train.choose_recipe:
         return config
-    described = filter(None, map(outputs.run_description, siblings))
-    if any("choose_recipe" not in each["config"]["train"] for each in described):
-        log.info("Recipe: none, since the sweep's earlier runs have none")
-        return apply(config, SWITCHED_OFF)
     earlier = {}
     if config.model.start_from:
         network = model_folder.load(paths.as_path(config.model.start_from)).architecture

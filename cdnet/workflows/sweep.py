@@ -76,11 +76,6 @@ def plan(
     varied = {key for row in sweep.rows.values() for key in configs.flatten(row)}
     if clashes := sorted(set(overrides) & varied):
         raise UserError(f"The sweep's rows set {some(clashes)} themselves. Leave that off.")
-    decisive = sorted(varied & {*recipes.NETWORK, *recipes.DECIDING, *MODULE_KEYS})
-    first = configs.load(config, {**overrides, **next(iter(sweep.rows.values()))})
-    if decisive and first.train.choose_recipe and "train.choose_recipe" not in overrides:
-        log.info("Recipe: none, since rows that vary %s could get different ones", some(decisive))
-        overrides = {**overrides, **run_recipe.SWITCHED_OFF}
     trials = []
     for offset in range(seeds):
         for number, (row, changes) in enumerate(sweep.rows.items(), start=1):
@@ -98,7 +93,24 @@ def plan(
     comparison_table.shared_measures({t.row: tasks.choose(t.config).measures for t in trials})
     if sweep.chooses and len({bool(trial.config.data.folds) for trial in trials}) > 1:
         raise UserError("A grid ranks its rows alike, so all or none of them must have data.folds.")
+    if "train.choose_recipe" not in {*overrides, *varied} and (
+        why := _why_no_recipe(trials, varied)
+    ):
+        log.info("Recipe: none, since %s", why)
+        return plan(config, {**overrides, **run_recipe.SWITCHED_OFF}, sweep, seeds, folder)
     return trials
+
+
+def _why_no_recipe(trials: Sequence[Trial], varied: set[str]) -> str:
+    """Returns why these runs would not all get the same recipe, if they leave that open."""
+    if not trials[0].config.train.choose_recipe:
+        return ""
+    if decisive := sorted(varied & {*recipes.NETWORK, *recipes.DECIDING, *MODULE_KEYS}):
+        return f"rows that vary {some(decisive)} could get different ones"
+    begun = filter(None, (outputs.run_description(trial.folder) for trial in trials))
+    if not all(each["config"]["train"].get("choose_recipe") for each in begun):
+        return "the sweep's earlier runs have none"
+    return ""
 
 
 def _is_same_network(*settings: ConfigDict) -> bool:

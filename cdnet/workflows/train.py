@@ -78,7 +78,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         # What a run skipped stays out of it, and of its sweep, even if it can be read by now.
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
         task_class, data = prepare.load_data(config, skipped, all_hosts.group())
-        config = config if stored else run_recipe.choose(config, data, earlier_runs)
+        config = config if stored else run_recipe.choose(config, data)
         data = run_split.choose(data, config, earlier_runs, devices)
         job = _Job(task_class, devices, check_lock)
         if config.data.folds:

@@ -60,6 +60,7 @@ def test_the_figures_of_unseen_photos():
     assert found == pytest.approx(wanted)
 
 
+@pytest.mark.slow
 def test_predict_and_the_export_agree_on_what_is_unfamiliar(leaves, tmp_path):
     settings = SMALL | {"data.val_fraction": 0.5, "train.epochs": 6}
     run = cdnet.train("quickstart", leaves, tmp_path / "run", settings=settings)
