@@ -93,7 +93,7 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
     `earlier` has the backbone and the head of the model that the run starts from, if any.
     """
     fixed = {**earlier, **{name: settings[name] for name in given(settings)}}
-    backbone = fixed.get("model.backbone", settings["model.backbone"])
+    backbone = {**settings, **fixed}["model.backbone"]
     if size_decides(settings):
         backbone = next(name for name, most in MOST_PHOTOS.items() if photos <= most)
     if not (recipe := RECIPES.get(backbone)):

@@ -11,15 +11,18 @@ from upath import UPath
 from cdnet import config as configs
 from cdnet import model_folder
 from cdnet.data import dataset
+from cdnet.data.augment import Augmentation
 from cdnet.data.dataset import Dataset
 from cdnet.data.quality.copies import search
+from cdnet.inference import features, forward
 from cdnet.inference.familiarity import MAX_PHOTOS
+from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
 from cdnet.runtime import all_hosts, outputs, paths, tables
 from cdnet.runtime.console import log
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
-from cdnet.workflows import prepare, scoring
+from cdnet.workflows import fit, prepare, scoring
 
 SPLIT = "split.csv"
 INHERITED = "start_from.csv"
@@ -157,13 +160,28 @@ def _training_digests(
     photos = [photo for photo in data.photos if data.cache.digest(photo.name) not in known]
     if not (photos and (familiarity := model.familiarity)):
         return known
-    listing = dataclasses.replace(data.listing, photos=data.photos)
-    data = dataset.survey(
-        listing, model.architecture.image_size, model.task.keeps_aspect, hosts=all_hosts.group()
-    )
-    results = scoring.runner(model, data, devices)(photos)
+    results = _runner(model, data, config, devices)(photos)
+    is_short = config.train.precision == "bfloat16"  # The features may then be this run's.
+    precision = "bfloat16" if is_short else model.network.numerics.precision
     return known.union(
         data.cache.digest(photo.name)
         for photo, result in zip(photos, results, strict=True)
-        if familiarity.is_training_photo(result.embedding, model.network.numerics.precision)
+        if familiarity.is_training_photo(result.embedding, precision)
+    )
+
+
+def _runner(model: Model, data: Dataset, config: ConfigDict, devices: Devices) -> Runner:
+    """Returns a runner of the earlier model. It shares the new run's frozen features, if any."""
+    hosts, network = all_hosts.group(), fit.make_network(config, model.task)
+    if not (network.cut and network.architecture == model.architecture):
+        listing = dataclasses.replace(data.listing, photos=data.photos)
+        size, keeps_aspect = model.architecture.image_size, model.task.keeps_aspect
+        return scoring.runner(
+            model, dataset.survey(listing, size, keeps_aspect, {}, hosts), devices
+        )
+    frozen, trainable = network.split(model.variables)
+    names, augmentation = [p.name for p in data.photos], Augmentation.from_config(config.augment)
+    inputs = features.build(network, frozen, data.cache, names, augmentation, hosts)
+    return Runner(
+        forward.batched(network, model.task, devices), devices.replicate(trainable), inputs
     )

@@ -202,7 +202,8 @@ def test_an_earlier_models_training_photos_are_never_held_out(data, tmp_path, fo
         assert {side for digest, side in sides(run).items() if digest in learnt} == {"train"}
 
 
-def test_so_are_the_same_pixels_in_other_files_and_their_copies(tmp_path):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_so_are_the_same_pixels_in_other_files_and_their_copies(tmp_path, frozen):
     for number in range(40):
         (folder := tmp_path / "data" / "train" / "ab"[number % 2]).mkdir(
             parents=True, exist_ok=True
@@ -216,7 +217,8 @@ def test_so_are_the_same_pixels_in_other_files_and_their_copies(tmp_path):
     (test := tmp_path / "data" / "test" / "a").mkdir(parents=True)
     Image.open(tmp_path / "data" / learnt[0]).rotate(90).save(test / "turned.png")
     leaf(99, 160).save(test / "new.png")
-    assert main(train_words(tmp_path / "data", second, FIRST | {"model.start_from": first})) == 0
+    settings = FIRST | {"model.start_from": first, "train.freeze_backbone": frozen}
+    assert main(train_words(tmp_path / "data", second, settings)) == 0
     held_out = {name for name, side in sides(second, "image").items() if side != "train"}
     assert not held_out & {*learnt, "test/a/turned.png"} and "test/a/new.png" in held_out
 
