@@ -44,7 +44,7 @@ def computed(tmp_path, monkeypatch):
     records, add = [], Packs.add
 
     def spy(packs, arrays, new):
-        records.extend(new if packs.dtype is np.float32 else [])
+        records.extend(new if packs.dtype == np.float32 else [])
         add(packs, arrays, new)
 
     monkeypatch.setattr(Packs, "add", spy)
