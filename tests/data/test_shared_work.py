@@ -68,10 +68,10 @@ def assert_all_stop(hosts, cause):
         assert cause in output and "Traceback" not in output, output
 
 
-def assert_even_shares(shares, total):
+def assert_even_shares(shares, total, passes=1):
     assert len({str(each) for share in shares for each in share}) == total
     assert sum(map(len, shares)) == total
-    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+    assert max(map(len, shares)) - min(map(len, shares)) <= passes
 
 
 def decoded(done, size=32):
@@ -104,7 +104,8 @@ def test_two_hosts_each_do_half_and_match_one_host(start, leaves, alone, tmp_pat
     done = finish(start("train", folders, [leaves] * 2, FROZEN, devices))
     for size in (32, IMAGE_SIZE):
         assert_even_shares(decoded(done, size), 83)
-    assert_even_shares([each["features"] for each in done], 2 * 59 + 8 + 16)
+    # The photos come first, to recognise the earlier model's, and the augmented views after them.
+    assert_even_shares([each["features"] for each in done], 2 * 59 + 8 + 16, passes=2)
     assert [each["devices"] for each in done] == [2, 2]
     assert list(map(stored_photos, folders)) == [83, 83]
     assert read_csv(tmp_path / "run/split.csv") == read_csv(alone / "split.csv")
