@@ -31,7 +31,7 @@ LINEAR_PROBE = {
 }
 # These say what the network is, and which part of it learns.
 NETWORK = ("model.backbone", "model.head", "train.freeze_backbone", "train.tuned_blocks")
-# These bear on which backbone is chosen.
+# These change the number of photos or fix the weights, so they can change the chosen backbone.
 DECIDING = (
     *("data.name", "data.path", "data.rename", "data.include", "data.exclude"),
     *("model.weights", "model.start_from"),
