@@ -43,6 +43,7 @@ GENERAL_KEYS = {
         Rule("0, or at least 2", lambda value: value == 0 or value >= 2),
     ),
     "data.split_seed": Key(0, "The seed of the split, which `seed` never changes", _SEED),
+    "data.split_from": Key("", "An earlier run, whose photos keep the splits that they had there"),
     "data.include": Key((), "Use only these classes"),
     "data.exclude": Key((), "Leave these classes out"),
     "data.max_unreadable": Key(0.05, "Stop if a larger fraction of photos is unreadable", FRACTION),

@@ -172,11 +172,16 @@ def with_classes(listing: Listing, config: ConfigDict) -> Listing:
 
 
 def split(
-    data: Dataset, config: ConfigDict, copies: search.Groups | None = None, is_fold: bool = False
+    data: Dataset,
+    config: ConfigDict,
+    copies: search.Groups | None = None,
+    is_fold: bool = False,
+    earlier: Mapping[str, str] = {},
 ) -> Dataset:
     """Holds out the splits that the data lacks, keeping its copies, or these, together.
 
-    A fold gains no test photos, even if it has none of one of several sets.
+    A fold gains no test photos, even if it has none of one of several sets. `earlier` has the
+    splits that photos had in an earlier run.
     """
     photos = splits.assign(
         data.photos,
@@ -186,6 +191,7 @@ def split(
         config.val_fraction,
         config.split_seed,
         data.inherited,
+        earlier,
     )
     return data.with_photos(photos)
 
@@ -208,11 +214,11 @@ def for_folds(listing: Listing) -> Listing:
     return dataclasses.replace(listing, photos=photos).skipping(others).with_fields(split="")
 
 
-def into_folds(data: Dataset, count: int, seed: int) -> Dataset:
+def into_folds(data: Dataset, count: int, seed: int, earlier: Mapping[str, str] = {}) -> Dataset:
     """Returns the data with each photo's fold as its split."""
-    copies = data.findings.duplicates
+    digest, copies = data.cache.digest, data.findings.duplicates
     return data.with_photos(
-        splits.assign_folds(data.photos, data.cache.digest, copies, count, seed, data.inherited)
+        splits.assign_folds(data.photos, digest, copies, count, seed, data.inherited, earlier)
     )
 
 

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import scipy
 
@@ -22,12 +22,14 @@ def assign(
     val_fraction: float,
     seed: int,
     inherited: Collection[str] = (),
+    earlier: Mapping[str, str] = {},
 ) -> list[Photo]:
     """Returns the photos, each with a split. Splits that the data gives are kept.
 
     However, val becomes test if the data has no test split. A photo whose digest is `inherited`,
     because an earlier model learnt from it, is never held out. Each of several sets holds out the
-    splits that it lacks.
+    splits that it lacks. `earlier` has an earlier run's splits by the photos' names, which those
+    photos and their groups keep.
     """
     given = {photo.split for photo in photos}
     if not given & {"", "train"}:
@@ -43,7 +45,8 @@ def assign(
         dataclasses.replace(photo, label=min(photo.classes, key=counts.__getitem__))
         for photo in photos
     ]
-    groups = _groups(strata, copies)
+    groups = inseparable(strata, copies)
+    before = _earlier_sides(groups, earlier)
     learnt = [group for group in groups if any(digest(p.name) in inherited for p in group)]
     seen = {photo.name for group in learnt for photo in group}
     sources = dict.fromkeys(photo.source for photo in photos if split[photo.name] == "train")
@@ -52,7 +55,8 @@ def assign(
         for source in (each for each in sources if fraction and each not in settled):
             free, held = _choices(groups, split, source, settled, name)
             held = [photo for photo in held if photo.name not in seen]
-            held += _hold_out(free, fraction, f"{seed} {name}", digest, seen)
+            fixed = {n: side == name for n, side in before.items()} | dict.fromkeys(seen, False)
+            held += _hold_out(free, fraction, f"{seed} {name}", digest, fixed)
             split |= dict.fromkeys((photo.name for photo in held), name)
             settled.add(source)
             if source and not held:
@@ -60,6 +64,20 @@ def assign(
         if fraction and name not in split.values():
             _object_to_empty(name, bool(seen))
     return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
+
+
+def _earlier_sides(groups: list[list[Photo]], earlier: Mapping[str, str]) -> dict[str, str]:
+    """Returns the earlier split or fold of each photo's group, by the photo's name.
+
+    A group that now joins photos from several sides would leak, so it counts as new. Photos that
+    the data itself holds out stay where they are, and have no say.
+    """
+    before: dict[str, str] = {}
+    for group in groups:
+        movable = [photo.name for photo in group if photo.split in ("", "train")]
+        if len(sides := {earlier[name] for name in movable if name in earlier}) == 1:
+            before |= dict.fromkeys(movable, sides.pop())
+    return before
 
 
 def _choices(
@@ -111,16 +129,17 @@ def assign_folds(
     count: int,
     seed: int,
     inherited: Collection[str] = (),
+    earlier: Mapping[str, str] = {},
 ) -> list[Photo]:
     """Returns the photos, each with one of the `fold_names` as its split.
 
     The largest groups are placed first, and then those with the rarest labels. Each goes to the
     fold that has the smallest share of its labels so far. A group with a photo whose digest is
-    `inherited` is in no fold.
+    `inherited` is in no fold, and one that has a fold in `earlier` keeps it.
     """
     groups = [
         group
-        for group in _groups(photos, copies)
+        for group in inseparable(photos, copies)
         if not any(digest(photo.name) in inherited for photo in group)
     ]
     if len(groups) < count:
@@ -139,9 +158,16 @@ def assign_folds(
     if scarce := sorted(label for label in spread if spread[label] < count):
         log.warning("Too few photos or groups for every fold to test them: %s", some(scarce, 10))
 
+    before = _earlier_sides(groups, {n: fold for n, fold in earlier.items() if fold != INHERITED})
+
     def order(group: list[Photo]) -> tuple[object, ...]:
         rarest = min((totals[label], label) for label in labels(group))
-        return -len(group), rarest, _rank(group, f"{seed} folds", digest)
+        return (
+            group[0].name not in before,
+            -len(group),
+            rarest,
+            _rank(group, f"{seed} folds", digest),
+        )
 
     held = {name: collections.Counter[str]() for name in fold_names(count)}
     sizes, split = dict.fromkeys(held, 0), dict[str, str]()
@@ -149,7 +175,7 @@ def assign_folds(
         own = labels(group)
         # This sum ranks the folds by the growth of their squared shares of the classes.
         costs = {name: sum(held[name][c] / totals[c] ** 2 for c in own) for name in held}
-        fold = min(held, key=lambda name: (costs[name], sizes[name]))
+        fold = before.get(group[0].name) or min(held, key=lambda name: (costs[name], sizes[name]))
         held[fold].update(own)
         sizes[fold] += len(group)
         split |= dict.fromkeys((photo.name for photo in group), fold)
@@ -166,7 +192,7 @@ def _rank(group: list[Photo], salt: str, digest: Callable[[str], str]) -> bytes:
     return hashlib.sha256(f"{salt} {first}".encode()).digest()
 
 
-def _groups(photos: Sequence[Photo], copies: Sequence[Sequence[str]]) -> list[list[Photo]]:
+def inseparable(photos: Sequence[Photo], copies: Sequence[Sequence[str]]) -> list[list[Photo]]:
     """Returns the photos in groups, joined by their own `group` and by being copies."""
     by_name = {photo.name: photo for photo in photos}
     joined, member = (
@@ -187,23 +213,24 @@ def _hold_out(
     fraction: float,
     salt: str,
     digest: Callable[[str], str],
-    kept: Collection[str],
+    fixed: Mapping[str, bool],
 ) -> list[Photo]:
-    """Returns about this fraction of each class, in whole groups and without the `kept` photos.
+    """Returns about this fraction of each class, in whole groups.
 
-    Groups are visited in a random order, and taken if they bring the counts nearer to their
-    targets.
+    `fixed` says of some photos, by name, whether they are held out. The other groups are visited in
+    a random order, and taken if they bring the counts nearer to their targets.
     """
     left = collections.Counter(photo.label for group in groups for photo in group)
     needed = {label: max(fraction * count, 1) for label, count in left.items()}
     held, rejected = [], []
-    for group in sorted(groups, key=lambda group: _rank(group, salt, digest)):
+    for group in sorted(groups, key=lambda g: (g[0].name not in fixed, _rank(g, salt, digest))):
         counts = collections.Counter(photo.label for photo in group)
-        if group[0].name in kept or any(count >= left[label] for label, count in counts.items()):
+        spares_classes = all(count < left[label] for label, count in counts.items())
+        if not fixed.get(group[0].name, spares_classes):
             continue
         # This is the change in the squared distance between the held counts and their targets.
         change = sum(count * (count - 2 * needed[label]) for label, count in counts.items())
-        if change < 0:
+        if change < 0 or group[0].name in fixed:
             held += group
             left.subtract(counts)
             for label, count in counts.items():

@@ -2,8 +2,7 @@
 
 import os
 
-from cdnet import config as configs
-from cdnet.runtime import outputs, paths
+from cdnet.runtime import outputs
 from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
@@ -30,14 +29,7 @@ def compare(*runs: PathLike, out: PathLike | None = None) -> Comparison:
     trials = []
     for run in opened.values():
         run.task.check_comparable()
-        stored = paths.read_json(run.folder / outputs.RUN_DESCRIPTION)["config"]
-        trials.append(
-            Trial(
-                os.path.relpath(run.folder.path, common),
-                configs.resolve(configs.flatten(stored)),
-                run.folder,
-            )
-        )
+        trials.append(Trial.stored(os.path.relpath(run.folder.path, common), run.folder))
     if unfinished := [t.row for t in trials if not run_folder.is_finished(t.folder, t.config)]:
         raise UserError(f"{some(unfinished)} began more epochs and has not finished. Resume it.")
     return comparison_table.make(Sweep({trial.row: {} for trial in trials}), trials, {}, folder)

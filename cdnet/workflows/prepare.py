@@ -26,6 +26,8 @@ from cdnet.tasks.base import Task
 from cdnet.workflows import initial_weights, run_recipe
 from cdnet.workflows.entry import Data, entry_point
 
+Loaded = tuple[type[Task], Dataset]
+
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
@@ -68,9 +70,7 @@ def list_data(config: ConfigDict, hosts: Hosts = ALONE) -> Listing:
     return listing
 
 
-def load_data(
-    config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts = ALONE
-) -> tuple[type[Task], Dataset]:
+def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts = ALONE) -> Loaded:
     """Returns the task, and its photos in the splits that they came in, decoded and checked.
 
     The photos in `skipped` count as unreadable, for the reasons given there. The `hosts` share

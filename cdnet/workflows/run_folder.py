@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import platform
+import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -55,6 +58,23 @@ def choose(workdir: PathLike | None, config: PathLike | ConfigDict) -> UPath:
     return paths.output_folder(workdir or f"runs/{Path(str(config)).stem}", "--workdir")
 
 
+def next_free(folder: UPath) -> UPath:
+    """Returns the first of `NAME-2`, `NAME-3` and so on, beside this folder, that is empty."""
+    beside = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
+    return next(each for each in beside if not each.is_file() and _is_empty(each))
+
+
+def numbered_beside(folder: UPath) -> list[UPath]:
+    """Returns the folders that have such names, in the order of their numbers."""
+    pattern = re.escape(folder.name) + r"-[1-9]\d*"
+    found = [each for each in folder.parent.iterdir() if re.fullmatch(pattern, each.name)]
+    return sorted(found, key=lambda each: (len(each.name), each.name))
+
+
+def _is_empty(folder: UPath) -> bool:
+    return all(file.name.startswith(".") for file in folder.glob("*"))
+
+
 def check_shared(folder: UPath) -> None:
     """Refuses a work folder that is not one and the same on all hosts."""
     if not is_shared(folder):
@@ -99,7 +119,7 @@ def check_settings(folder: UPath, config: ConfigDict) -> dict[str, Any] | None:
         return None
     # Format 1 had one class a photo, whatever its labels looked like.
     stored["config"]["data"].setdefault("multi_label", False)
-    config = run_recipe.resume(config, stored)
+    config = _with_split_from(run_recipe.resume(config, stored), stored)
     keys, before = all_keys(), _comparable(stored["config"])
     changes = [
         f"  {name}: {before[name]!r} there, {value!r} here"
@@ -124,10 +144,16 @@ def with_stored_settings(config: ConfigDict, stored: dict[str, Any] | None) -> C
     """Returns the config with the stored run's values for the settings that it leaves open."""
     if not stored:
         return config
-    config = run_recipe.resume(config, stored)
+    config = _with_split_from(run_recipe.resume(config, stored), stored)
     before, keys = flatten(stored["config"]), tasks.choose(config).keys
     settled = {name: before.get(name) for name in keys if config[name] is None}
     return load(config, settled) if any(v is not None for v in settled.values()) else config
+
+
+def _with_split_from(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:
+    """Returns the config with the stored run's `data.split_from`, unless it has its own."""
+    earlier = not config.data.split_from and stored["config"]["data"].get("split_from")
+    return load(config, {"data.split_from": earlier}) if earlier else config
 
 
 def _comparable(config: Any) -> dict[str, Any]:
@@ -203,7 +229,7 @@ def _has_own_folder(folder: UPath) -> bool:
     """Returns whether the folder was empty when a run first used it."""
     if earlier := outputs.run_description(folder):
         return earlier.get("has_own_folder", False)
-    return all(file.name.startswith(".") for file in folder.glob("*"))
+    return _is_empty(folder)
 
 
 def _warn_of_new_parts(before: int, now: int) -> None:
@@ -269,7 +295,12 @@ def _check_data(folder: UPath, before: dict[str, Any], now: dict[str, Any]) -> N
     ] or ["  the counts agree, but photos were changed, renamed, regrouped or swapped"]
     if lost := [name for name in now["skipped"] if name not in before["skipped"]]:
         changes.insert(0, f"  {some(lost, 3)} can no longer be read: put that back to go on")
-    raise UserError("\n".join([f"{folder} holds a run on other data:", *changes[:10], ELSEWHERE]))
+    advice = ELSEWHERE
+    if run_split.digests(folder):
+        flags = [f"--workdir={next_free(folder)}", f"--config.data.split_from={folder}"]
+        advice = "To start a new run in which its photos keep their splits, run the same command "
+        advice += f"with\n  {shlex.join(flags)}"
+    raise UserError("\n".join([f"{folder} holds a run on other data:", *changes[:10], advice]))
 
 
 def _check_can_go_on(folder: UPath, train: ConfigDict, steps_per_epoch: int) -> None:

@@ -19,12 +19,13 @@ from cdnet.inference.familiarity import MAX_PHOTOS
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
 from cdnet.runtime import all_hosts, outputs, paths, tables
-from cdnet.runtime.console import log
+from cdnet.runtime.console import log, some
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
 from cdnet.workflows import fit, prepare, scoring
 
 SPLIT = "split.csv"
+COLUMNS = ("image", "label", "split", "digest")
 INHERITED = "start_from.csv"
 
 
@@ -46,9 +47,60 @@ def choose(data: Dataset, config: ConfigDict, runs: Sequence[UPath], devices: De
         learnt = _training_digests(model_folder.load(folder), data, config, devices)
         groups = ({data.cache.digest(name) for name in group} for group in data.findings.duplicates)
         data = data.inheriting(learnt.union(*(group for group in groups if group & learnt)))
+    earlier = _earlier_splits(data, config.data) if config.data.split_from else {}
     if config.data.folds:
-        return dataset.into_folds(data, config.data.folds, config.data.split_seed)
-    return dataset.split(data, config.data)
+        data = dataset.into_folds(data, config.data.folds, config.data.split_seed, earlier)
+    else:
+        data = dataset.split(data, config.data, earlier=earlier)
+    if earlier:
+        _log_kept_splits(data, earlier, config.data.split_from)
+    return data
+
+
+def _earlier_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
+    """Returns the splits that photos had in the run of `split_from`, by their present names."""
+    folder = paths.as_path(config.split_from)
+    stored, rows = outputs.run_description(folder), _rows(folder)
+    if not (stored and rows):
+        raise UserError(
+            f"data.split_from needs a run folder with its {SPLIT}, and {folder} is none. Runs of "
+            "version 0.1.0 have no such file."
+        )
+    if (folds := stored["config"]["data"].get("folds", 0)) != config.folds:
+        raise UserError(f"The run of data.split_from has data.folds={folds}. Set the same here.")
+    # Identical files may have lain in several splits. If the name does not tell, train counts.
+    rows.sort(key=lambda row: row["split"] == "train")
+    by_file = {(row["image"], row["digest"]): row["split"] for row in rows}
+    by_digest = {row["digest"]: row["split"] for row in rows}
+    digest = data.cache.digest
+    earlier = {
+        photo.name: by_file.get((photo.name, digest(photo.name)), by_digest[digest(photo.name)])
+        for photo in data.photos
+        if digest(photo.name) in by_digest
+    }
+    if not earlier:
+        raise UserError(
+            f"data.split_from would not be used: {folder} had none of these photos. A photo is "
+            "known by its bytes, so one that was resized or saved again is new."
+        )
+    return earlier
+
+
+def _log_kept_splits(data: Dataset, earlier: dict[str, str], run: str) -> None:
+    moved = [
+        photo.name for photo in data.photos if earlier.get(photo.name) not in (None, photo.split)
+    ]
+    kept, new = len(earlier) - len(moved), len(data.photos) - len(earlier)
+    log.info(
+        "Photos that keep their split from %s: %s; new photos: %s", run, f"{kept:,}", f"{new:,}"
+    )
+    if moved:
+        log.warning(
+            "Photos that change their split, as their groups, the data's own splits or the "
+            "settings require: %s (%s).",
+            f"{len(moved):,}",
+            some(moved, 3),
+        )
 
 
 def restore(data: Dataset, config: ConfigDict, runs: Sequence[UPath]) -> Dataset | None:
@@ -90,7 +142,7 @@ def write(folder: UPath, data: Dataset) -> None:
     )
     # A run of format 1 may lie beside a manifest of this name.
     if str(folder / SPLIT) not in (f"{data.files.identity}/{name}" for name in data.listing.tables):
-        tables.write(folder / SPLIT, ("image", "label", "split", "digest"), rows)
+        tables.write(folder / SPLIT, COLUMNS, rows)
     if data.inherited:
         tables.write(
             folder / INHERITED, ["digest"], ({"digest": d} for d in sorted(data.inherited))
@@ -99,14 +151,19 @@ def write(folder: UPath, data: Dataset) -> None:
 
 def digests(folder: UPath) -> dict[str, str]:
     """Returns the digest of each photo of a run, by its name. A run of format 1 has none."""
-    with contextlib.suppress(FileNotFoundError, KeyError, ValueError):
-        return {row["image"]: row["digest"] for row in tables.read(folder / SPLIT)}
-    return {}
+    return {row["image"]: row["digest"] for row in _rows(folder)}
+
+
+def _rows(folder: UPath) -> list[dict[str, str]]:
+    """Returns the rows of a run's `split.csv`, or none if that is missing or spoilt."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+        return [{name: row[name] for name in COLUMNS} for row in tables.read(folder / SPLIT)]
+    return []
 
 
 def _splits_alike(stored: dict[str, Any], config: ConfigDict) -> bool:
-    keys = ("split_seed", "test_fraction", "val_fraction", "folds")
-    before = {"folds": 0} | stored["data"]  # Early runs lack that setting.
+    keys = ("split_seed", "test_fraction", "val_fraction", "folds", "split_from")
+    before = {"folds": 0, "split_from": ""} | stored["data"]  # Early runs lack those settings.
     return stored["model"]["start_from"] == config.model.start_from and all(
         before[key] == config.data[key] for key in keys
     )

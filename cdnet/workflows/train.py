@@ -32,7 +32,16 @@ from cdnet.training.history import HistoryFiles, Row
 from cdnet.training.loop import Loop, Plan
 from cdnet.training.optimizer import make_schedule
 from cdnet.training.step import OUT_OF_MEMORY
-from cdnet.workflows import fit, pooling, prepare, run_folder, run_recipe, run_split, scoring
+from cdnet.workflows import (
+    fit,
+    pooling,
+    prepare,
+    retraining,
+    run_folder,
+    run_recipe,
+    run_split,
+    scoring,
+)
 from cdnet.workflows.entry import Data, entry_point
 from cdnet.workflows.run import Run, open_run
 
@@ -55,19 +64,29 @@ def train(
     Args:
       config: The name of a shipped config such as "custom", a config file, or a `ConfigDict`.
       data: A folder of photos, a CSV manifest or "tfds:NAME", or a list. It sets `data.path`.
-      workdir: The run folder. The default is `runs/<config name>`.
+      workdir: The run folder. The default is `runs/<config name>`. Once the run there has
+        finished, changed data starts a new run beside it, which keeps the photos' splits.
       settings: Values that override the config's, such as {"train.epochs": 5}.
     """
     if not is_lead():
         log.setLevel(logging.ERROR)
     resolved = configs.load(config, configs.with_data(settings, data))
-    return train_in(run_folder.choose(workdir, config), resolved)
+    folder, loaded = run_folder.choose(workdir, config), None
+    if not workdir:
+        folder, resolved, loaded = retraining.choose(folder, resolved)
+    return retraining.with_comparison(train_in(folder, resolved, loaded=loaded))
 
 
-def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) -> Run:
+def train_in(
+    folder: UPath,
+    config: ConfigDict,
+    siblings: Sequence[UPath] = (),
+    loaded: prepare.Loaded | None = None,
+) -> Run:
     """Takes the run in this folder to its end.
 
     A new run takes the split of any sibling, such as another run of its sweep, with the same data.
+    `loaded` is the config's task and data, if the caller has read them already.
     """
     devices = Devices()
     devices.check_batch(config.train.batch_size, config.train.accumulate)
@@ -77,7 +96,7 @@ def train_in(folder: UPath, config: ConfigDict, siblings: Sequence[UPath] = ()) 
         earlier_runs = [folder] if stored else [each for each in siblings if each != folder]
         # What a run skipped stays out of it, and of its sweep, even if it can be read by now.
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
-        task_class, data = prepare.load_data(config, skipped, all_hosts.group())
+        task_class, data = loaded or prepare.load_data(config, skipped, all_hosts.group())
         config = config if stored else run_recipe.choose(config, data)
         data = run_split.choose(data, config, earlier_runs, devices)
         job = _Job(task_class, devices, check_lock)

@@ -48,6 +48,40 @@ def test_groups_and_copies_stay_together_in_any_order(rows, links, random):
     assert sides(assign(random.sample(photos, len(photos)), str, copies, 0.2, 0.1, 0)) == split
 
 
+@given(st.integers(0, 99), st.integers(0, 30))
+def test_earlier_splits_and_folds_stand_whatever_is_relabelled_or_added(seed, added):
+    rng = np.random.default_rng(seed)
+    old = [Photo(str(n), "abc"[n % 3], group=str(n // 2) * (n < 20)) for n in range(60)]
+    new = [Photo(p.name, rng.choice([*"abc", *p.label * 9]), group=p.group) for p in old[5:]]
+    new += [Photo(f"new {n}", "abd"[n % 3]) for n in range(added)]
+    new += [Photo(f"mate {n}", "a", group=str(n)) for n in range(3, 10)]
+    for deal in (
+        lambda photos, seed, **kept: assign(photos, str, [], 0.2, 0.1, seed, **kept),
+        lambda photos, seed, **kept: assign_folds(photos, str, [], 3, seed, **kept),
+    ):
+        before = sides(deal(old, seed))
+        after = sides(deal(new, seed + 1, earlier=before))
+        assert all(after[photo.name] == before[photo.name] for photo in old[5:])
+        assert all(after[f"mate {n}"] == before[str(2 * n)] for n in range(3, 10))
+
+
+def test_new_photos_fill_each_class_up_to_its_share():
+    old = [Photo(f"{c}{n}", c) for c in "ab" for n in range(50)]
+    new = [Photo(f"new {c}{n}", c) for c, k in (("a", 2), ("b", 25), ("c", 10)) for n in range(k)]
+    after = assign(old + new, str, [], 0.2, 0, 0, earlier=sides(assign(old, str, [], 0.2, 0, 0)))
+    tested = collections.Counter(p.label for p in after if p.split == "test")
+    assert tested == {"a": 10, "b": 15, "c": 2}
+
+
+def test_earlier_splits_give_way_to_a_new_group_and_to_the_datas_own_split():
+    photos = [Photo(str(n), "x", group="plot" * (n < 2)) for n in range(10)]
+    earlier = {str(n): "test" if n in (1, 2) else "train" for n in range(10)}
+    after = sides(assign(photos, str, [], 0.2, 0, 0, earlier=earlier))
+    assert (after["0"], after["2"]) == (after["1"], "test")
+    own = [Photo(str(n), "x", "test" if n == 9 else "train") for n in range(10)]
+    assert assign(own, str, [], 0.2, 0, 0, earlier=earlier) == own
+
+
 def test_the_split_is_fixed_by_the_seed_for_good():
     photos = [Photo(str(n), "x") for n in range(20)]
     held = [
