@@ -37,7 +37,7 @@ def compare(flags: Namespace) -> None:
 
 
 def audit(flags: Namespace) -> None:
-    options = _flags(flags, "out", "class_levels", "label_column", "rename")
+    options = _flags(flags, "out", "labels", "class_levels", "label_column", "rename")
     multi_label = {"True": True, "False": False}.get(flags.multi_label)
     print(cdnet.audit(flags.data, multi_label=multi_label, **options))
 

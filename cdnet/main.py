@@ -17,7 +17,7 @@ COMMANDS = {
     "prepare": "Download and cache what a run needs, ahead of a cluster job.",
     "sweep": "Train and tabulate the rows of an ablation or a grid. Run it again to resume.",
     "compare": "Write a sweep's table for runs that exist already.",
-    "audit": "Find copies, leaks and damaged files in a data set.",
+    "audit": "Find copies, leaks, damaged files and wrong labels in a data set.",
     "predict": "Diagnose photos or, with a lesion model, measure their severity.",
     "eval": "Score a model on labelled data.",
     "export": "Write a model as ONNX.",
@@ -66,6 +66,9 @@ def make_parser() -> argparse.ArgumentParser:
     meaning = "Whether a photo can have several labels. By default, the data tells."
     switch = {"nargs": "?", "const": "True", "type": str.capitalize, "choices": ("True", "False")}
     add("audit", "--multi-label", "True|False", meaning, **switch)
+    commands["audit"].add_argument(
+        "--labels", action="store_true", help="Also rank the labels that are probably wrong."
+    )
     for name in ("audit", "compare", "eval", "export"):
         add(name, "--out", "DIR", "The folder to write to.", default=name)
     meaning = "The colours of background, leaf and lesion in the masks."

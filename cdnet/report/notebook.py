@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
 from markupsafe import Markup
 from upath import UPath
@@ -20,6 +21,8 @@ class Reported:
     report: str  # A whole HTML page.
     report_file: UPath | None  # Where that page was written, if anywhere.
 
+    sandbox: ClassVar[str] = ""  # What the page may do in a notebook's frame.
+
     def __repr__(self) -> str:
         return "\n".join(
             [*self.lines, *([f"Report: {self.report_file}"] if self.report_file else [])]
@@ -28,7 +31,8 @@ class Reported:
     def _repr_html_(self) -> str:
         """The page goes into a sandboxed frame, so that its styles stay out of the notebook."""
         style = "width: 100%; height: 44rem; border: 1px solid #dde3de; background: #fff"
-        return Markup('<iframe sandbox srcdoc="{}" style="{}"></iframe>').format(self.report, style)
+        frame = Markup('<iframe sandbox="{}" srcdoc="{}" style="{}"></iframe>')
+        return frame.format(self.sandbox, self.report, style)
 
 
 def table(whole: Table) -> str:

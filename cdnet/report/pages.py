@@ -1,15 +1,35 @@
 """Render self-contained HTML from templates. Everything that is not marked as markup is escaped."""
 
 import base64
+import hashlib
+import importlib.resources
 import io
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup
 from PIL import Image
 
 from cdnet.data.photos.decode import Pixels
 
 THUMBNAIL_SIZE = 160
+
+
+class Script(NamedTuple):
+    """JavaScript to put into a page, and the hash by which the page's policy allows it."""
+
+    source: Markup
+    hash: str
+
+
+def inline_script(*modules: str) -> Script:
+    """Joins modules from `static/` into one. They must be listed after those that they import."""
+    folder = importlib.resources.files("cdnet.report") / "static"
+    joined = "\n".join((folder / name).read_text("utf-8") for name in modules)
+    source = re.sub(r"(?m)^import .*;\n", "", joined)
+    digest = base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+    return Script(Markup(source), f"sha256-{digest}")
 
 
 def render(template: str, **values: Any) -> str:

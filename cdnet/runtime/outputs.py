@@ -22,6 +22,8 @@ RECEIPTS = ".cdnet"
 RUN_DESCRIPTION = "config.json"
 SCORE_FILES = ("predictions.csv", "report.html", "metrics.json")
 SWEEP_FILES = ("results.csv", "classes.csv", "report.html")
+AUDIT_FILES = ("audit.json", "audit.html")
+CLEANED = "cleaned"  # The start of the name of each manifest that an audit writes.
 PROBABILITIES = "probabilities.csv"  # Only some tasks have it, so it is none of `SCORE_FILES`.
 FIGURES, TABLES = "figures", "tables"
 FOLDER_LIST = f"{RECEIPTS}/files.json"  # The names that `write_folder` last wrote.
@@ -154,6 +156,14 @@ def results_among(folder: UPath, names: Collection[str], whole_runs: bool) -> se
         if each.issubset(names):
             return each
     return set()
+
+
+def audit_among(folder: UPath, names: Collection[str]) -> set[str]:
+    """Returns which of the names in this folder are an audit's files, as it wrote them."""
+    if RECEIPTS not in names:
+        return set()
+    written = [name for name in names if name in AUDIT_FILES or name.startswith(CLEANED)]
+    return {name for name in written if _is_own(folder / name)}
 
 
 def _exists(file: UPath) -> bool:

@@ -1,14 +1,22 @@
 """Examine a data set for faults."""
 
 import dataclasses
-from typing import Any
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from upath import UPath
 
 from cdnet.data import dataset, sources
-from cdnet.data.listing import NO_CLASS, NO_LABELS
+from cdnet.data.dataset import Dataset
+from cdnet.data.listing import NO_CLASS, NO_LABELS, SEPARATOR
+from cdnet.data.quality import cleaning
 from cdnet.data.quality.copies.signatures import IMAGE_SIZE
-from cdnet.data.sources import several
+from cdnet.data.sources import label_sets, several
 from cdnet.data.sources.hints import Hints
 from cdnet.evaluation import background
+from cdnet.evaluation.label_noise import Suspect
 from cdnet.report import audit_page, notebook
 from cdnet.runtime import outputs, paths
 from cdnet.runtime.errors import UserError
@@ -22,12 +30,15 @@ class Audit(notebook.Reported):
 
     findings: dict[str, Any]  # The contents of `audit.json`.
 
+    sandbox: ClassVar[str] = "allow-scripts allow-downloads allow-modals"
+
 
 @entry_point()
 def audit(
     data: Data,
     out: PathLike | None = None,
     *,
+    labels: bool = False,
     class_levels: str = "",
     label_column: str = "",
     rename: PathLike = "",
@@ -35,34 +46,60 @@ def audit(
 ) -> Audit:
     """Finds copies, leaks between splits, damaged files and background bias in a data set.
 
-    The findings are also written into the folder `out`, if that is given. The other arguments have
-    the meaning of the `data.*` settings of the same names.
+    With `labels`, it also ranks the labels that are probably wrong. The findings and a cleaned
+    manifest are written into the folder `out`, if that is given. The other arguments have the
+    meaning of the `data.*` settings of the same names.
     """
-    folder = outputs.claim(out, ["audit.json", "audit.html"])
     if multi_label not in (None, True, False):
         raise UserError(f"multi_label must be True, False or None, not {multi_label!r}.")
     multi_label = None if multi_label is None else bool(multi_label)
     hints = Hints(
         str(class_levels), label_column, paths.as_text(rename or ""), multi_label=multi_label
     )
-    record, lines, page = _examine(several.as_places(data), hints)
+    places = several.as_places(data)
+    names = several.set_names(places) if places[1:] else [""]
+    cleaned = [outputs.CLEANED + cleaning.ending(name) for name in names]
+    folder = outputs.claim(out, [*outputs.AUDIT_FILES, *cleaned])
+
+    photos = dataset.survey(sources.read(places, hints), IMAGE_SIZE)
+    suspects = None
+    if labels:
+        from cdnet.workflows import suspect_labels  # Only this part needs JAX.
+
+        suspects = suspect_labels.find(photos)
+    border = background.probe(photos)
+    lines = [*_summary(photos, suspects), *([str(border)] if border else [])]
+    record = _record(photos, suspects) | {"border": border and dataclasses.asdict(border)}
+    manifests, dropped = cleaning.manifests(photos), cleaning.surplus(photos)
+    review = audit_page.Review(photos, suspects, manifests, dropped)
+    corrected = [audit_page.CORRECTED + each.ending for each in manifests]
+    page = audit_page.render(
+        " and ".join(places), review, lines, _how_to_train(photos, manifests, corrected)
+    )
     if folder:
+        for each in manifests:
+            outputs.write(folder / (outputs.CLEANED + each.ending), each.text(dropped))
         outputs.write_json(folder / "audit.json", record)
         outputs.write(folder / "audit.html", page)
+        lines = [*lines, *_cleaned_lines(review, folder)]
     return Audit(lines, page, folder and folder / "audit.html", record)
 
 
-def _examine(places: list[str], hints: Hints) -> tuple[dict[str, Any], list[str], str]:
-    """Returns the findings as a record, as sentences and as a page."""
-    data = dataset.survey(sources.read(places, hints), IMAGE_SIZE)
-    border = background.probe(data)
-    classes = len(
-        {label for photo in data.photos for label in photo.classes} - {NO_CLASS, NO_LABELS}
-    )
-    size = f"{len(data.photos):,} readable photos in {classes} class{'es' * (classes != 1)}."
-    lines = [data.findings.reading, size, *data.findings.lines()]
-    lines += [] if data.findings.duplicates else ["No photo has a copy."]
-    lines += [str(border)] if border else []
+def _summary(data: Dataset, suspects: Sequence[Suspect] | None) -> Iterator[str]:
+    classes = len({label for p in data.photos for label in p.classes} - {NO_CLASS, NO_LABELS})
+    yield data.findings.reading
+    yield f"{len(data.photos):,} readable photos in {classes} class{'es' * (classes != 1)}."
+    yield from data.findings.lines()
+    if not data.findings.duplicates:
+        yield "No photo has a copy."
+    if suspects is not None:
+        yield (
+            f"Labels that a classifier doubts: {len(suspects):,}. Hard photos are among them too, "
+            "so look before you change one."
+        )
+
+
+def _record(data: Dataset, suspects: Sequence[Suspect] | None) -> dict[str, Any]:
     identical: dict[str, list[str]] = {}
     for name in sorted(name for group in data.findings.duplicates for name in group):
         identical.setdefault(data.cache.digest(name), []).append(name)
@@ -70,6 +107,29 @@ def _examine(places: list[str], hints: Hints) -> tuple[dict[str, Any], list[str]
         "photos": len(data.photos),
         **dataclasses.asdict(data.findings),
         "identical": [names for names in identical.values() if len(names) > 1],
-        "border": border and dataclasses.asdict(border),
     }
-    return record, lines, audit_page.render(" and ".join(places), data, lines)
+    return record if suspects is None else record | {"suspect_labels": list(map(vars, suspects))}
+
+
+def _cleaned_lines(review: audit_page.Review, folder: UPath) -> Iterator[str]:
+    for each in review.manifests:
+        yield (
+            f"{folder / (outputs.CLEANED + each.ending)} lists the readable photos without "
+            f"{len(review.dropped & each.rows.keys()):,} that are surplus copies, or copies under "
+            "different labels."
+            + ("" if each.is_portable else f" Copy it into {each.folder.identity} to use it.")
+        )
+
+
+def _how_to_train(data: Dataset, manifests: Sequence[cleaning.Manifest], files: list[str]) -> str:
+    """Returns the command that trains on these files, with the labels read as they are here."""
+    places = [
+        file if each.is_portable else f"{each.folder.identity}/{file}"
+        for each, file in zip(manifests, files, strict=True)
+    ]
+    path = places[0] if len(places) == 1 else json.dumps(places, ensure_ascii=False)
+    words = ["cdnet", "train", "--config=custom", f"--config.data.path={path}"]
+    separators = set(SEPARATOR + label_sets.OTHER_SEPARATORS)
+    if data.listing.is_multi_label or any(separators.intersection(p.label) for p in data.photos):
+        words.append(f"--config.data.multi_label={data.listing.is_multi_label}")
+    return shlex.join(words)

@@ -31,10 +31,10 @@ def visit(browser):
     page, requests = browser.new_page(), []
     page.on("request", lambda request: requests.append(request.url))
 
-    def go(file):
+    def go(file, scripts=0):
         page.goto(file.as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
-        assert page.locator("script, i, u, td b, b b").count() == 0
+        assert page.locator("script, i, u, td b, b b").count() == scripts
         assert page.evaluate(
             "document.images.length && [...document.images].every(i => i.naturalWidth)"
         )
@@ -75,7 +75,7 @@ def test_the_report_and_its_tables(manifest, tmp_path, visit):
 
 def test_the_audit_page(manifest, tmp_path, visit):
     assert main(["audit", str(manifest), f"--out={tmp_path}"]) == 0
-    page = visit(tmp_path / "audit.html")
+    page = visit(tmp_path / "audit.html", scripts=2)
     assert "<u>gone.png" in page.inner_text("body")
     assert sorted(page.locator(".group b").all_inner_texts()) == sorted([NAMES[0], NAMES[3]])
 

@@ -75,6 +75,7 @@ def _walk(
     listed = retry(lambda: fs.ls(path, detail=True), folder.root / place)
     entries = {entry["name"].removeprefix(path).strip("/"): entry for entry in listed}
     own = outputs.results_among(folder.root / place, entries, whole_runs=bool(place))
+    own |= outputs.audit_among(folder.root / place, entries)
     if outputs.RECEIPTS in entries and (exhibits := outputs.written_to(folder.root / place)):
         own |= entries.keys() & {*exhibits, outputs.RECEIPTS}
     if place and (own == entries.keys() != set() or real == paths.cache_folder().path):

@@ -1,0 +1,110 @@
+"""Rank labels by how little a classifier believes them that has not learnt from their photos."""
+
+import collections
+import dataclasses
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from cdnet.data.listing import NO_LABELS, Photo
+
+FOLDS = 10
+L2_PENALTY = 0.05  # This suits features of about unit length.
+# The second pass learns without the photos whose label lost to another by this much probability.
+DISTRUSTED_MARGIN = 0.2
+
+Features = Float[np.ndarray, "photo feature"]
+Marks = Bool[np.ndarray, "photo class"]
+Probabilities = Float[np.ndarray, "photo class"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Suspect:
+    """A photo that the classifier takes for something other than its label."""
+
+    image: str
+    label: str
+    suggested: str
+    score: float  # One minus the probability of the label, or of the least likely of several.
+
+
+def rank(
+    photos: Sequence[Photo], features: Features, groups: Sequence[Sequence[str]]
+) -> list[Suspect]:
+    """Returns the photos whose out-of-fold prediction differs from their label, worst first.
+
+    `groups` has every photo's name once, and each group stays in one fold. A photo is not judged
+    unless another fold has each of its labels.
+    """
+    classes = sorted({label for photo in photos for label in photo.classes} - {NO_LABELS})
+    given = np.array([[name in photo.classes for name in classes] for photo in photos])
+    several, folds = any(photo.labels for photo in photos), _deal(photos, groups)
+    features = (features - features.mean(0)) / (features.std(0) + 1e-6) / features.shape[1] ** 0.5
+
+    first = _out_of_fold(features, given, folds, several, np.ones(len(photos), bool))
+    margin = 2 * np.abs(first - given).max(1) - 1 if several else first.max(1) - first[given]
+    # A rare class may lose on every photo, so each keeps the half that is believed most.
+    labels, trusted = np.array([photo.label for photo in photos]), margin < DISTRUSTED_MARGIN
+    for own in (labels == label for label in set(labels)):
+        trusted[own] |= margin[own] <= np.median(margin[own])
+    probabilities = _out_of_fold(features, given, folds, several, trusted)
+
+    predicted = probabilities > 0.5 if several else np.zeros_like(given)
+    if given.any(1).all():  # Every photo has a label, so the likeliest one is always suggested.
+        predicted[np.arange(len(photos)), probabilities.argmax(1)] = True
+    scores = np.abs(probabilities - given).max(1)
+    is_lone = np.array([len(set(folds[marks])) < 2 for marks in given.T])
+    doubted = np.flatnonzero((predicted != given).any(1) & ~(given & is_lone).any(1))
+    return [
+        Suspect(
+            photos[index].name,
+            photos[index].label,
+            photos[index].with_labels(np.array(classes)[predicted[index]].tolist()).label,
+            round(float(scores[index]), 6),
+        )
+        for index in doubted[np.argsort(-scores[doubted], kind="stable")]
+    ]
+
+
+def _deal(photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> Int[np.ndarray, " photo"]:
+    """Returns each photo's fold. The groups are dealt in turn, label by label."""
+    label, fold = {photo.name: photo.label for photo in photos}, dict[str, int]()
+
+    def commonest_label(group: Sequence[str]) -> str:
+        return collections.Counter(label[name] for name in group).most_common(1)[0][0]
+
+    for number, group in enumerate(sorted(sorted(groups, key=min), key=commonest_label)):
+        fold |= dict.fromkeys(group, number % FOLDS)
+    return np.array([fold[photo.name] for photo in photos])
+
+
+def _out_of_fold(
+    features: Features, given: Marks, folds: np.ndarray, several: bool, trusted: np.ndarray
+) -> Probabilities:
+    """Returns each photo's probabilities, learnt from the trusted photos of the other folds."""
+    probabilities = np.zeros(given.shape)
+    for held in (folds == fold for fold in np.unique(folds)):
+        x, marks = features[~held & trusted], given[~held & trusted]
+        if several:
+            for column, present in enumerate(marks.T):
+                probabilities[held, column] = _predict(x, present, features[held], 2)[:, 1]
+        else:
+            probabilities[held] = _predict(x, marks.argmax(1), features[held], given.shape[1])
+    return probabilities
+
+
+def _predict(x: Features, targets: np.ndarray, held: Features, classes: int) -> Probabilities:
+    """Fits a logistic regression, and returns its probabilities for the held-out features."""
+    from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import.
+    from sklearn.linear_model import LogisticRegression
+
+    probabilities, seen = np.zeros((len(held), classes)), np.unique(targets).astype(int)
+    if len(seen) < 2:
+        probabilities[:, seen] = 1
+        return probabilities
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = LogisticRegression(alpha=L2_PENALTY, tol=3e-4).fit(x, targets)
+    probabilities[:, seen] = fitted.predict_proba(held)
+    return probabilities
