@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -75,7 +75,8 @@ class Task(abc.ABC):
     keeps_aspect: ClassVar[bool] = False  # Whether photos are padded to a square, not stretched.
     picture_side: ClassVar[int | None] = 1024  # The longest side of a picture; None is no limit.
     page_title: ClassVar[str] = "Diagnose leaves"  # The heading of the page of `cdnet serve`.
-    page_legend: ClassVar[str] = ""  # That page's explanation of the pictures.
+    # How many of the classes a user of that page can give to a photo, for training.
+    labels_a_photo: ClassVar[Literal["none", "one", "several"]] = "none"
 
     # Reading the data.
 
@@ -268,6 +269,11 @@ class Task(abc.ABC):
     def wording(self, answer: Answer) -> list[str]:
         """Returns an answer in words, for the page: the finding, and then any details."""
         return [answer.prediction or ""]
+
+    @property
+    def page_legend(self) -> str:
+        """The page's explanation of the pictures and of any grades."""
+        return ""
 
     @property
     def is_calibrated(self) -> bool:

@@ -52,6 +52,7 @@ class Classification(LabelTask):
         "data.grades": Key((), "The severity labels, from the mildest to the most severe"),
     }
     validation_metric: ClassVar[str] = "accuracy"
+    labels_a_photo = "one"
 
     @classmethod
     def applies(cls, config: ConfigDict, listing: Listing | None) -> bool:
@@ -288,6 +289,15 @@ class Classification(LabelTask):
         for rank, (name, probability) in enumerate(answer.top[1:], start=2):
             cells |= {f"prediction_{rank}": name, f"confidence_{rank}": probability}
         return cells
+
+    @property
+    def page_legend(self) -> str:
+        if not self.grades.names:
+            return super().page_legend
+        return (
+            f"{super().page_legend} The grades ({', '.join(self.grades.names)}) were learnt from "
+            "the training photos' grades, and are not measured."
+        )
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
         named = {"probabilities": jax.nn.softmax(result.logits / (self.temperature or 1))}

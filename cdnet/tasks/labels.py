@@ -50,7 +50,6 @@ class LabelTask(Task):
         Measure("f1", "F1", percent),
         Measure("macro_f1", "Macro F1", percent),
     )
-    page_legend: ClassVar[str] = "Red marks what speaks most for the diagnosis."
 
     def has_known_label(self, photo: Photo) -> bool:
         """Returns whether the photo has a label that the model can give."""
@@ -231,6 +230,13 @@ class LabelTask(Task):
         finding = " and ".join(answer.labels) or answer.prediction or "none of the labels"
         grade = [f"grade: {answer.grade}"] if answer.grade else []
         return [finding, f"{percent(min(answer.confidence, 0.999))} confident", *grade]
+
+    @property
+    def page_legend(self) -> str:
+        return (
+            "On a heat map, red marks what speaks most for the answer, yellow less and blue least; "
+            "the rest does not speak for it. The map is coarse, and does not outline lesions."
+        )
 
     @property
     def is_calibrated(self) -> bool:

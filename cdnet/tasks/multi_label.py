@@ -51,7 +51,7 @@ class MultiLabel(LabelTask):
 
     name: ClassVar[str] = "multi_label"
     validation_metric: ClassVar[str] = "macro_f1"
-    page_legend: ClassVar[str] = "A leaf may have several labels. Red marks what speaks for each."
+    labels_a_photo = "several"
 
     @classmethod
     def applies(cls, config: ConfigDict, listing: Listing | None) -> bool:

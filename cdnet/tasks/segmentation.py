@@ -74,9 +74,6 @@ class Segmentation(Task):
     keeps_aspect: ClassVar[bool] = True
     picture_side: ClassVar[int | None] = None
     page_title: ClassVar[str] = "Measure lesions"
-    page_legend: ClassVar[str] = (
-        "Severity is the share of the leaf's area that lesions cover. Lesions show in magenta."
-    )
 
     @classmethod
     def applies(cls, config: ConfigDict, listing: Listing | None) -> bool:
@@ -272,6 +269,16 @@ class Segmentation(Task):
         if answer.severity_percent is None:
             return []
         return [f"{answer.severity_percent:.1f}% of the leaf", f"grade: {answer.grade}"]
+
+    @property
+    def page_legend(self) -> str:
+        edges = zip(GRADES[1:], self.severity_edges, strict=True)
+        limits = ", ".join(f"{grade} from {edge:g}%" for grade, edge in edges)
+        return (
+            "Lesions show in magenta, and the background is dimmed. Severity is the share of the "
+            f"leaf's area that lesions cover. A leaf is {GRADES[0]} below "
+            f"{self.severity_edges[0]:g}%, {limits}."
+        )
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
         return {"probabilities": jax.nn.softmax(result.logits)}

@@ -111,7 +111,7 @@ class Predictor:
     ) -> Iterator[Answer]:
         """Yields what `predict` returns, and holds only a few batches at a time.
 
-        With `picture_side`, pictures are at most that large, and no masks are made.
+        With `picture_side`, pictures are at most that large, with the "photo" and without masks.
         """
         options, task = Options(top, min_confidence), self.model.task
 
@@ -129,6 +129,8 @@ class Predictor:
                 given.pictures.update(
                     task.pictures(result, pixels, None if picture_side else shape)
                 )
+                if picture_side:
+                    given.pictures["photo"] = Image.fromarray(pixels)
             return given
 
         pairs = self._run(photos, explain)

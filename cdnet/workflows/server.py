@@ -5,6 +5,7 @@ import io
 import ipaddress
 import socket
 import threading
+import zlib
 from typing import Any
 
 import flask
@@ -12,20 +13,24 @@ import numpy as np
 import waitress.server
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from cdnet.model_folder import Model
 from cdnet.report import pages
 from cdnet.runtime import tables
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.answers import Answer, Options
+from cdnet.tasks.base import Task
+from cdnet.training.checkpoints import checksum
+from cdnet.workflows import scoring
 from cdnet.workflows.predictor import Predictor
 
 MAX_UPLOAD = 64 * 2**20  # The limit on one request, in bytes.
 TOP = 3
-PICTURE_SIDE = 768
+PICTURE_SIDE = 1024
 HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
-def run(predictor: Predictor, host: str, port: int) -> None:
+def run(predictor: Predictor, model_name: str, host: str, port: int) -> None:
     """Listens at this address until it is interrupted."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -39,7 +44,7 @@ def run(predictor: Predictor, host: str, port: int) -> None:
     private = ipaddress.ip_address(address).is_loopback
     if not private:
         log.warning("Anyone who can reach this address can use the model: there is no password.")
-    app = make_app(predictor, [name, "localhost"] if private else None)
+    app = make_app(predictor, model_name, [name, "localhost"] if private else None)
     predictor.predict(np.zeros((1, 1, 3), np.uint8), explain=True)  # This compiles the model.
     print(f"Serving at http://{name}:{port}/ until Ctrl-C", flush=True)
     # Up to twice the limit, an upload is read out, so that the client gets to hear the refusal.
@@ -49,12 +54,13 @@ def run(predictor: Predictor, host: str, port: int) -> None:
     server.run()
 
 
-def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
+def make_app(predictor: Predictor, model_name: str, hosts: list[str] | None) -> flask.Flask:
     """Returns the app. With `hosts`, it refuses other host names, which blocks DNS rebinding."""
     app = flask.Flask("cdnet.report")
     app.config |= {"MAX_CONTENT_LENGTH": MAX_UPLOAD, "TRUSTED_HOSTS": hosts}
     model, one_at_a_time = predictor.model, threading.Lock()
-    page = pages.render("serve.html", title=model.task.page_title, model=model, limit=MAX_UPLOAD)
+    description = _description(model, model_name)
+    page = pages.render("serve.html", title=model.task.page_title, model=description)
 
     @app.get("/")
     def index() -> str:
@@ -65,17 +71,22 @@ def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
         if not (files := [file for _, file in flask.request.files.items(multi=True)]):
             flask.abort(400, "Send photos as multipart/form-data: curl -F photo=@leaf.jpg")
         explain = flask.request.args.get("explain", "0").lower() not in ("0", "false")
-        rows, described = [], []
+        described = []
         with one_at_a_time:
             answers = predictor.stream(
                 (file.read() for file in files), top=TOP, explain=explain, picture_side=PICTURE_SIDE
             )
             for file, answer in zip(files, answers, strict=True):
                 answer = dataclasses.replace(answer, image=file.filename or answer.image)
-                rows.append(model.task.row(answer))
-                described.append(_described(answer) | {"wording": model.task.wording(answer)})
-        tables.stream(text := io.StringIO(), model.task.columns(Options()), rows)
-        return {"answers": described, "cautions": model.cautions(), "csv": text.getvalue()}
+                described.append(_described(answer, model.task))
+        rows = [each["row"] for each in described]
+        tables.stream(text := io.StringIO(), description["columns"], rows)
+        return {
+            "answers": described,
+            "cautions": model.cautions(),
+            "csv": text.getvalue(),
+            "model": description,
+        }
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[dict[str, Any], int]:
@@ -91,6 +102,25 @@ def make_app(predictor: Predictor, hosts: list[str] | None) -> flask.Flask:
     return app
 
 
-def _described(answer: Answer) -> dict[str, Any]:
+def _description(model: Model, name: str) -> dict[str, Any]:
+    """Returns what the page knows of a model. Its name ends in a checksum of what it has learnt."""
+    task = model.task
+    version = zlib.crc32(repr(task).encode(), checksum(model.variables))
+    return {
+        "name": f"{name} ({version:08x})",
+        "title": task.page_title,
+        "network": scoring.network_words(model.architecture),
+        "classes": task.class_names,
+        "labels_a_photo": task.labels_a_photo,
+        "columns": task.columns(Options()),
+        "legend": task.page_legend,
+        "cautions": model.cautions(),
+        "largest_file": MAX_UPLOAD,
+    }
+
+
+def _described(answer: Answer, task: Task) -> dict[str, Any]:
+    cells = task.row(answer)
+    row = {column: cells.get(column) for column in task.columns(Options())}
     pictures = {kind: pages.data_url(picture) for kind, picture in answer.pictures.items()}
-    return vars(answer) | {"pictures": pictures}
+    return vars(answer) | {"pictures": pictures, "wording": task.wording(answer), "row": row}

@@ -121,7 +121,7 @@ def test_the_export_and_the_server_give_predicts_probabilities(run, data, tmp_pa
 
     (answer,) = run.model.predict(photo := data / "3.png")
     upload = {"photo": (io.BytesIO(photo.read_bytes()), "3.png")}
-    reply = make_app(run.model, None).test_client().post("/api/predict", data=upload).json
+    reply = make_app(run.model, "run", None).test_client().post("/api/predict", data=upload).json
     assert reply["answers"][0]["labels"] == answer.labels
     assert reply["answers"][0]["probabilities"] == pytest.approx(answer.probabilities)
 
@@ -176,15 +176,20 @@ def test_the_page_names_both_diseases_and_shows_a_map_for_each(run, data, browse
     both = next(
         row for row in read_csv(run.folder / "predictions.csv") if row["prediction"].count(";") == 1
     )
-    server = make_server("127.0.0.1", 0, make_app(run.model, None))
+    server = make_server("127.0.0.1", 0, make_app(run.model, "run", None))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         page = browser.new_page()
         page.goto(f"http://127.0.0.1:{server.port}/")
         page.set_input_files("#files", data / both["image"])
-        page.wait_for_selector("#answers article figure img", timeout=120_000)
+        page.wait_for_selector("article img", timeout=120_000)
         labels = both["prediction"].split(";")
-        assert sorted(page.locator("#answers figcaption").all_inner_texts()) == labels
-        assert " and ".join(labels) in page.inner_text("#answers article")
+        assert " and ".join(labels) in page.inner_text("article")
+        page.click("article")
+        assert sorted(page.locator("#details .row button").all_inner_texts()[2:]) == labels
+        for label in labels[::-1]:
+            page.get_by_label(label, exact=True).click()
+            page.get_by_label(label, exact=True).and_(page.locator(":checked")).wait_for()
+        page.locator("article").get_by_text(f"Your label: {both['prediction']}").wait_for()
     finally:
         server.shutdown()

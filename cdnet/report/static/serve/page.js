@@ -1,0 +1,179 @@
+// The page for diagnosing photos: it takes them in, has them diagnosed, and shows the results.
+
+import { $, counted, download, element } from "../dom.js";
+import { Cards } from "./cards.js";
+import { labelledPhotos, table } from "./downloads.js";
+import { droppedPhotos } from "./dropped.js";
+import { Results, statusOf } from "./results.js";
+import { diagnose, Unavailable } from "./server.js";
+import { Viewer } from "./viewer.js";
+
+let model = JSON.parse($("#model").textContent);
+let isWorking = false;
+const results = new Results();
+const opened = results.open();
+const cards = new Cards((result) => viewer.open(cards.shown, result));
+const viewer = new Viewer({
+  model: () => model,
+  classes: ({ classes }) => [
+    ...classes,
+    ...results.all.flatMap(({ label }) => (label?.includes(";") ? [] : (label ?? []))),
+  ],
+  label: (result, label) => update(result, { label }),
+  remove: (result) => results.remove(result).then(draw),
+});
+
+const withStatus = (status) => results.all.filter((result) => statusOf(result) === status);
+const ofOtherModels = () =>
+  results.all.filter((result) => result.model && result.model.name !== model.name);
+
+// Work.
+
+async function update(result, changes) {
+  await results.update(result, changes);
+  draw();
+  if (viewer.result === result) viewer.draw();
+}
+
+/** Diagnoses the waiting photos, one at a time. */
+async function work() {
+  if (isWorking) return;
+  isWorking = true;
+  for (let result; ([result] = withStatus("waiting")).length;) {
+    try {
+      const reply = await diagnose(result.file, model);
+      if (reply.model.name !== model.name) drawModel((model = reply.model));
+      await update(result, { answer: reply.answer, model });
+    } catch (error) {
+      const failed = error instanceof Unavailable ? withStatus("waiting") : [result];
+      await Promise.all(failed.map((each) => update(each, { failure: error.message })));
+    }
+  }
+  isWorking = false;
+}
+
+async function add(photos) {
+  await opened;
+  say("");
+  cards.showAll();
+  for (const { name, file } of photos) await results.add(name, file);
+  draw();
+  $("#cards article")?.scrollIntoView({ block: "nearest" });
+  work();
+}
+
+async function tryAgain(some) {
+  await Promise.all(
+    some.map((result) =>
+      results.update(result, { answer: undefined, model: undefined, failure: undefined }),
+    ),
+  );
+  draw();
+  work();
+}
+
+// Drawing.
+
+/** Shows a part of the page with this text, or hides it if there is none. */
+function show(selector, text) {
+  $(selector).hidden = !text;
+  if (text && $(selector).textContent !== text) $(selector).textContent = text;
+}
+
+const say = (text) => show("#message", text);
+
+function drawModel({ title, name, network, cautions, legend, classes }) {
+  $("h1").textContent = title;
+  document.title = `${title} · cdnet`;
+  $("#name").textContent = `Model: ${name}`;
+  $("#cautions").replaceChildren(
+    ...cautions.map((text) => element("p", { className: "note" }, text)),
+  );
+  const list = element(
+    "ul",
+    {},
+    classes.map((each) => element("li", {}, each)),
+  );
+  $("#about").replaceChildren(
+    element("p", {}, legend),
+    element("p", {}, `The model is ${network}. It knows these classes:`),
+    list,
+  );
+}
+
+function draw() {
+  const count = (some, words) => some.length > 0 && words(counted(some.length, "photo"));
+  cards.draw(results.all, model);
+  $("#actions").hidden = !results.all.length;
+  $("#not-kept").hidden = results.areKept || !results.all.length;
+  $("#other-model").hidden = !ofOtherModels().length;
+  show(
+    "#other-model span",
+    count(
+      ofOtherModels(),
+      (photos) => `The model has changed. An earlier one gave the answers for ${photos}.`,
+    ),
+  );
+  show(
+    "#progress",
+    count(withStatus("waiting"), (photos) => `${photos} to go…`),
+  );
+  show(
+    "#retry",
+    count(withStatus("failed"), (photos) => `Try ${photos} again`),
+  );
+  show(
+    "#labels",
+    count(
+      results.all.filter(({ label }) => label),
+      (photos) => `Save ${photos} with your labels`,
+    ),
+  );
+}
+
+// Input.
+
+for (const opener of document.querySelectorAll("[data-opens]")) {
+  const input = document.getElementById(opener.dataset.opens);
+  opener.onclick = () => input.click();
+  input.onchange = () => {
+    add([...input.files].map((file) => ({ name: file.name, file })));
+    input.value = "";
+  };
+}
+
+async function drop(transfer) {
+  const found = await droppedPhotos(transfer).catch(() => null);
+  if (!found) return say("That folder could not be read. Choose its photos instead.");
+  await add(found.photos);
+  if (!found.photos.length) say("There are no photos in what you dropped.");
+  else if (found.skipped) say(`Left out, as not photos: ${counted(found.skipped, "file")}.`);
+}
+
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    event.preventDefault();
+    $("#drop").classList.toggle("over", type === "dragover");
+    if (type === "drop") drop(event.dataTransfer);
+  });
+}
+
+$("#retry").onclick = () => tryAgain(withStatus("failed"));
+$("#other-model button").onclick = () => tryAgain(ofOtherModels());
+$("#table").onclick = () => download("predictions.csv", table(results.all, model));
+$("#labels").onclick = () =>
+  labelledPhotos(results.all).then(
+    (archive) => download("labelled.zip", archive),
+    (error) => say(`The photos could not be saved: ${error.message}`),
+  );
+$("#clear").onclick = () => {
+  if (confirm("Remove all photos, answers and labels from this browser?"))
+    results.clear().then(draw);
+};
+addEventListener(
+  "beforeunload",
+  (event) => !results.areKept && results.all.length > 0 && event.preventDefault(),
+);
+
+drawModel(model);
+opened.then(draw).then(work);

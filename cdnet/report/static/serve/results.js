@@ -1,0 +1,70 @@
+// The results on the page. They are kept in this browser's IndexedDB, and nowhere else.
+//
+// A result has its `number`, the photo's `name` and `file`, and any `label` that the user gave.
+// Once it has been tried, it has an `answer` and its `model`, or else the reason of its `failure`.
+
+const STORE = "results";
+
+export class Results {
+  /** The results, oldest first. */
+  all = [];
+  /** Whether every change has been stored. A browser may refuse to, or be out of room. */
+  areKept = true;
+  #database;
+
+  async open() {
+    await this.#storing(async () => {
+      const request = indexedDB.open(`cdnet ${location.pathname}`);
+      request.onupgradeneeded = () =>
+        request.result.createObjectStore(STORE, { keyPath: "number", autoIncrement: true });
+      await new Promise((onsuccess, onerror) => Object.assign(request, { onsuccess, onerror }));
+      this.#database = request.result;
+      this.all = await this.#transact((store) => store.getAll());
+    });
+  }
+
+  /** The database numbers the results, so that two tabs never overwrite each other's. */
+  async add(name, file) {
+    const result = { name, file };
+    const number = await this.#storing(() => this.#transact((store) => store.add(result)));
+    this.all.push({ ...result, number: Math.max(number ?? 0, (this.all.at(-1)?.number ?? 0) + 1) });
+  }
+
+  async update(result, changes) {
+    Object.assign(result, changes);
+    if (this.all.includes(result))
+      await this.#storing(() => this.#transact((store) => store.put(result)));
+  }
+
+  async remove(result) {
+    this.all = this.all.filter((each) => each !== result);
+    await this.#storing(() => this.#transact((store) => store.delete(result.number)));
+  }
+
+  async clear() {
+    this.all = [];
+    this.areKept = true;
+    await this.#storing(() => this.#transact((store) => store.clear()));
+  }
+
+  async #storing(action) {
+    try {
+      return await action();
+    } catch {
+      this.areKept = false;
+    }
+  }
+
+  #transact(makeRequest) {
+    const transaction = this.#database.transaction(STORE, "readwrite");
+    const request = makeRequest(transaction.objectStore(STORE));
+    return new Promise((resolve, onabort) =>
+      Object.assign(transaction, { oncomplete: () => resolve(request.result), onabort }),
+    );
+  }
+}
+
+/** Returns an answer's status, or else "failed" or "waiting". */
+export function statusOf(result) {
+  return result.answer?.status ?? (result.failure ? "failed" : "waiting");
+}
