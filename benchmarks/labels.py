@@ -28,13 +28,13 @@ def rankings(photos, features, copies):
     names = np.array([photo.name for photo in photos])
     known = set(names)
     copies = [[name for name in group if name in known] for group in copies]
-    groups = [[photo.name for photo in group] for group in splits.inseparable(photos, copies)]
+    groups = splits.inseparable(photos, copies)
     started = time.time()
     yield "cdnet", [each.image for each in label_noise.rank(photos, features, groups)]
     print(f"  Ranking {len(photos):,} photos took {time.time() - started:.1f} s")
 
     labels = np.unique([photo.label for photo in photos], return_inverse=True)[1]
-    number = {name: index for index, group in enumerate(groups) for name in group}
+    number = {photo.name: index for index, group in enumerate(groups) for photo in group}
     chances = cross_val_predict(
         LogisticRegression(max_iter=300),
         (features - features.mean(0)) / features.std(0),

@@ -62,7 +62,7 @@ def assign(
             if source and not held:
                 log.warning("No photos of '%s' can be held out as %s.", source, name)
         if fraction and name not in split.values():
-            _object_to_empty(name, bool(seen))
+            _object_to_empty(name, bool(seen), bool(earlier))
     return [dataclasses.replace(photo, split=split[photo.name]) for photo in photos]
 
 
@@ -99,9 +99,16 @@ def _choices(
     return free, bound
 
 
-def _object_to_empty(split: str, has_inherited: bool) -> None:
+def _object_to_empty(split: str, has_inherited: bool, has_earlier: bool) -> None:
     """Says why no photo can be held out. A run can do without val, but not without test."""
-    if split == "val" and has_inherited:
+    if has_earlier:
+        reason = (
+            f"No {split} photo of data.split_from is in the data, and no new one can be spared."
+        )
+        if split == "test":
+            raise UserError(f"{reason} Add photos, or train in another --workdir without it.")
+        log.warning("%s", reason)
+    elif split == "val" and has_inherited:
         log.warning("The model of start_from learnt from all photos that could be val.")
     elif split == "val":
         log.warning("No photos can be held out as val without leaving a class untrained.")

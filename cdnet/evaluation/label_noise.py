@@ -15,6 +15,7 @@ L2_PENALTY = 0.05  # This suits features of about unit length.
 # The second pass learns without the photos whose label lost to another by this much probability.
 DISTRUSTED_MARGIN = 0.2
 
+Groups = Sequence[Sequence[Photo]]
 Features = Float[np.ndarray, "photo feature"]
 Marks = Bool[np.ndarray, "photo class"]
 Probabilities = Float[np.ndarray, "photo class"]
@@ -30,13 +31,19 @@ class Suspect:
     score: float  # One minus the probability of the label, or of the least likely of several.
 
 
-def rank(
-    photos: Sequence[Photo], features: Features, groups: Sequence[Sequence[str]]
-) -> list[Suspect]:
+def lone_classes(groups: Groups) -> list[str]:
+    """Returns the classes that only one group has. No other photos can tell what they look like."""
+    spread = collections.Counter(
+        c for group in groups for c in {c for p in group for c in p.classes}
+    )
+    return sorted(name for name, count in spread.items() if count == 1 and name != NO_LABELS)
+
+
+def rank(photos: Sequence[Photo], features: Features, groups: Groups) -> list[Suspect]:
     """Returns the photos whose out-of-fold prediction differs from their label, worst first.
 
-    `groups` has every photo's name once, and each group stays in one fold. A photo is not judged
-    unless another fold has each of its labels.
+    `groups` has every photo once, and each group stays in one fold. Photos of the `lone_classes`
+    are not judged.
     """
     classes = sorted({label for photo in photos for label in photo.classes} - {NO_LABELS})
     given = np.array([[name in photo.classes for name in classes] for photo in photos])
@@ -55,7 +62,7 @@ def rank(
     if given.any(1).all():  # Every photo has a label, so the likeliest one is always suggested.
         predicted[np.arange(len(photos)), probabilities.argmax(1)] = True
     scores = np.abs(probabilities - given).max(1)
-    is_lone = np.array([len(set(folds[marks])) < 2 for marks in given.T])
+    is_lone = np.isin(classes, lone_classes(groups))
     doubted = np.flatnonzero((predicted != given).any(1) & ~(given & is_lone).any(1))
     return [
         Suspect(
@@ -68,15 +75,15 @@ def rank(
     ]
 
 
-def _deal(photos: Sequence[Photo], groups: Sequence[Sequence[str]]) -> Int[np.ndarray, " photo"]:
-    """Returns each photo's fold. The groups are dealt in turn, label by label."""
-    label, fold = {photo.name: photo.label for photo in photos}, dict[str, int]()
+def _deal(photos: Sequence[Photo], groups: Groups) -> Int[np.ndarray, " photo"]:
+    """Returns each photo's fold. The groups are dealt in turn, by their rarest classes."""
+    counts = collections.Counter(name for photo in photos for name in photo.classes)
 
-    def commonest_label(group: Sequence[str]) -> str:
-        return collections.Counter(label[name] for name in group).most_common(1)[0][0]
+    def order(group: Sequence[Photo]) -> tuple[object, ...]:
+        return min((counts[name], name) for p in group for name in p.classes), group[0].name
 
-    for number, group in enumerate(sorted(sorted(groups, key=min), key=commonest_label)):
-        fold |= dict.fromkeys(group, number % FOLDS)
+    dealt = enumerate(sorted(groups, key=order))
+    fold = {photo.name: number % FOLDS for number, group in dealt for photo in group}
     return np.array([fold[photo.name] for photo in photos])
 
 

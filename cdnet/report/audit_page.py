@@ -2,8 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from PIL import Image
 
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import NO_CLASS, NO_LABELS
+from cdnet.data.photos.cache import folder_name
 from cdnet.data.quality.cleaning import Manifest
 from cdnet.evaluation.label_noise import Suspect
 from cdnet.report import pages
@@ -31,13 +30,14 @@ class Review:
     dropped: set[str]
 
 
-def render(place: str, review: Review, lines: Sequence[str], command: str) -> str:
+def render(place: str, review: Review, lines: Sequence[str], flags: str) -> str:
     """Returns the HTML of the audit of the data at `place`.
 
-    The `lines` are its summary, and `command` trains on the manifests that it saves.
+    The `lines` are its summary, and the `flags` make a run read the manifests that it saves.
     """
     data, sections = review.data, _sections(review)
     content = {
+        "key": folder_name(data.files),  # The browser keeps the decisions under this.
         "sections": sections,
         "photos": _photos(review, sections),
         "manifests": [
@@ -52,9 +52,6 @@ def render(place: str, review: Review, lines: Sequence[str], command: str) -> st
         "severalLabels": data.listing.is_multi_label,
         "impliedGrades": _implied_grades(data),
     }
-    # The browser keeps the decisions under this key, so they apply only to the same data.
-    names = json.dumps([photo.name for photo in data.photos])
-    content["key"] = hashlib.sha256(f"{data.fingerprint()} {names}".encode()).hexdigest()[:16]
     return pages.render(
         "audit.html",
         title=f"Audit of {place}",
@@ -62,7 +59,7 @@ def render(place: str, review: Review, lines: Sequence[str], command: str) -> st
         findings=data.findings,
         review=review,
         content=content,
-        command=command,
+        flags=flags,
         script=pages.inline_script("dom.js", "csv.js", "label_picker.js", "audit.js"),
     )
 
@@ -91,14 +88,16 @@ def _sections(review: Review) -> list[dict[str, Any]]:
         ),
     )
     sections: list[dict[str, Any]] = []
-    if review.suspects:
+    # Dropped copies are left to their own lists, or judging their labels would bring them back.
+    if doubted := [
+        [each.image] for each in review.suspects or () if each.image not in review.dropped
+    ]:
         advice = (
             "A classifier that did not learn from these photos takes them for something else. The "
             "most doubtful come first: go on until most labels turn out to be right. Relabel a "
             "photo only if you can see that it is wrong, and drop it if nobody could tell."
         )
-        groups = [[suspect.image] for suspect in review.suspects]
-        sections.append({"title": "Doubtful labels", "advice": advice, "groups": groups})
+        sections.append({"title": "Doubtful labels", "advice": advice, "groups": doubted})
     listed = set[str]()
     for title, advice, groups in kinds:
         if groups := [group for group in groups if group[0] not in listed]:

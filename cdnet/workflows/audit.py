@@ -10,7 +10,7 @@ from upath import UPath
 
 from cdnet.data import dataset, sources
 from cdnet.data.dataset import Dataset
-from cdnet.data.listing import NO_CLASS, NO_LABELS, SEPARATOR
+from cdnet.data.listing import NO_CLASS, NO_LABELS
 from cdnet.data.quality import cleaning
 from cdnet.data.quality.copies.signatures import IMAGE_SIZE
 from cdnet.data.sources import label_sets, several
@@ -19,6 +19,7 @@ from cdnet.evaluation import background
 from cdnet.evaluation.label_noise import Suspect
 from cdnet.report import audit_page, notebook
 from cdnet.runtime import outputs, paths
+from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
 from cdnet.workflows.entry import Data, entry_point
@@ -62,20 +63,18 @@ def audit(
     folder = outputs.claim(out, [*outputs.AUDIT_FILES, *cleaned])
 
     photos = dataset.survey(sources.read(places, hints), IMAGE_SIZE)
-    suspects = None
+    suspects, unjudged = None, list[str]()
     if labels:
         from cdnet.workflows import suspect_labels  # Only this part needs JAX.
 
-        suspects = suspect_labels.find(photos)
+        suspects, unjudged = suspect_labels.find(photos)
     border = background.probe(photos)
-    lines = [*_summary(photos, suspects), *([str(border)] if border else [])]
+    lines = [*_summary(photos, suspects, unjudged), *([str(border)] if border else [])]
     record = _record(photos, suspects) | {"border": border and dataclasses.asdict(border)}
     manifests, dropped = cleaning.manifests(photos), cleaning.surplus(photos)
     review = audit_page.Review(photos, suspects, manifests, dropped)
-    corrected = [audit_page.CORRECTED + each.ending for each in manifests]
-    page = audit_page.render(
-        " and ".join(places), review, lines, _how_to_train(photos, manifests, corrected)
-    )
+    flags = _training_flags(review, dict(zip(names, places, strict=True)))
+    page = audit_page.render(" and ".join(places), review, lines, flags)
     if folder:
         for each in manifests:
             outputs.write(folder / (outputs.CLEANED + each.ending), each.text(dropped))
@@ -85,7 +84,9 @@ def audit(
     return Audit(lines, page, folder and folder / "audit.html", record)
 
 
-def _summary(data: Dataset, suspects: Sequence[Suspect] | None) -> Iterator[str]:
+def _summary(
+    data: Dataset, suspects: Sequence[Suspect] | None, unjudged: list[str]
+) -> Iterator[str]:
     classes = len({label for p in data.photos for label in p.classes} - {NO_CLASS, NO_LABELS})
     yield data.findings.reading
     yield f"{len(data.photos):,} readable photos in {classes} class{'es' * (classes != 1)}."
@@ -97,6 +98,8 @@ def _summary(data: Dataset, suspects: Sequence[Suspect] | None) -> Iterator[str]
             f"Labels that a classifier doubts: {len(suspects):,}. Hard photos are among them too, "
             "so look before you change one."
         )
+    if unjudged:
+        yield f"Classes with only one photo or group, which are not checked: {some(unjudged, 10)}."
 
 
 def _record(data: Dataset, suspects: Sequence[Suspect] | None) -> dict[str, Any]:
@@ -121,15 +124,16 @@ def _cleaned_lines(review: audit_page.Review, folder: UPath) -> Iterator[str]:
         )
 
 
-def _how_to_train(data: Dataset, manifests: Sequence[cleaning.Manifest], files: list[str]) -> str:
-    """Returns the command that trains on these files, with the labels read as they are here."""
-    places = [
-        file if each.is_portable else f"{each.folder.identity}/{file}"
-        for each, file in zip(manifests, files, strict=True)
-    ]
-    path = places[0] if len(places) == 1 else json.dumps(places, ensure_ascii=False)
-    words = ["cdnet", "train", "--config=custom", f"--config.data.path={path}"]
-    separators = set(SEPARATOR + label_sets.OTHER_SEPARATORS)
-    if data.listing.is_multi_label or any(separators.intersection(p.label) for p in data.photos):
-        words.append(f"--config.data.multi_label={data.listing.is_multi_label}")
-    return shlex.join(words)
+def _training_flags(review: audit_page.Review, places: dict[str, str]) -> str:
+    """Returns the flags with which a run reads the corrected manifests, given each set's place."""
+    for each in review.manifests:
+        folder = "" if each.is_portable else f"{each.folder.identity}/"
+        places = places | {each.source: folder + audit_page.CORRECTED + each.ending}
+    listed = list(places.values())
+    path = json.dumps(listed, ensure_ascii=False) if listed[1:] else listed[0]
+    flags, listing = [f"--config.data.path={path}"], review.data.listing
+    # A table's cells can be taken for several labels, where folders' names are not.
+    as_table = dataclasses.replace(listing.with_fields(labels=()), labelled_by="tables")
+    if label_sets.apply(as_table, Hints()).is_multi_label != listing.is_multi_label:
+        flags.append(f"--config.data.multi_label={listing.is_multi_label}")
+    return shlex.join(flags)

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from ml_collections import ConfigDict
 from upath import UPath
 
 from cdnet import config as configs
+from cdnet import recipes, tasks
 from cdnet.data.dataset import Dataset
 from cdnet.evaluation import comparison
 from cdnet.runtime import all_hosts, outputs, paths
@@ -25,11 +25,16 @@ def choose(first: UPath, config: ConfigDict) -> tuple[UPath, ConfigDict, prepare
     Once the run in `first` has finished, other data goes to a numbered folder beside it.
     """
     hosts = all_hosts.group()
-    if not hosts.from_lead(lambda: _has_results(first)):
+    if not hosts.from_lead(lambda: bool(outputs.run_description(first)) and _has_results(first)):
         return first, config, None
-    stored = run_folder.check_settings(first, configs.load(config, {"data.split_from": ""}))
-    if stored and config.data.multi_label is None:  # The labels are read as they were there.
-        config = configs.load(config, {"data.multi_label": stored["config"]["data"]["multi_label"]})
+    # These two may have to be given with changed data. Any other difference is refused.
+    stored = paths.read_json(first / outputs.RUN_DESCRIPTION)["config"]["data"]
+    as_before = {"data.split_from": "", "data.multi_label": stored.get("multi_label", False)}
+    reads_labels = "data.multi_label" in tasks.choose(config).keys
+    as_before |= {} if reads_labels else {"data.multi_label": None}
+    run_folder.check_settings(first, configs.load(config, as_before))
+    if config.data.multi_label is None:
+        config = configs.load(config, {"data.multi_label": as_before["data.multi_label"]})
     _, data = loaded = prepare.load_data(config, hosts=hosts)
     name, earlier = hosts.from_lead(lambda: _place(first, config, data))
     if earlier:
@@ -39,8 +44,10 @@ def choose(first: UPath, config: ConfigDict) -> tuple[UPath, ConfigDict, prepare
 
 def _place(first: UPath, config: ConfigDict, data: Dataset) -> tuple[str, str]:
     """Returns the name of the folder for this data, and the run to take its split from, if any."""
-    runs = _with_same_settings([first, *run_folder.numbered_beside(first)], config)
-    folder = next((run for run, stored in runs.items() if _has_data(run, stored, data)), None)
+    runs = {first: True} | _with_same_settings(run_folder.numbered_beside(first), config)
+    folder = next((run for run in runs if _has_data(run, data)), None)
+    if not folder and runs[last := list(runs)[-1]] and not _has_results(last):
+        folder = last  # It resumes without the photos that it skipped, or says what has changed.
     if folder and runs[folder]:
         return folder.name, ""
     folder = folder or run_folder.next_free(first)
@@ -48,8 +55,10 @@ def _place(first: UPath, config: ConfigDict, data: Dataset) -> tuple[str, str]:
     if config.data.split_from:
         return folder.name, ""
     digests = {data.cache.digest(photo.name) for photo in data.photos}
-    for run in filter(_has_results, reversed(runs)):
-        if digests.intersection(run_split.digests(run).values()):
+    finished = filter(_has_results, reversed(runs))
+    known = {run: len(digests.intersection(run_split.digests(run).values())) for run in finished}
+    for run, count in known.items():  # The newest is taken, unless another knew far more photos.
+        if 2 * count > max(known.values()):
             return folder.name, str(run)
     log.warning(
         "No earlier run has a record of these photos, so the split is drawn anew, and the scores "
@@ -58,23 +67,21 @@ def _place(first: UPath, config: ConfigDict, data: Dataset) -> tuple[str, str]:
     return folder.name, ""
 
 
-def _with_same_settings(
-    folders: list[UPath], config: ConfigDict
-) -> dict[UPath, dict[str, Any] | None]:
-    """Returns the runs that this config could go on with, and the description of any saved work."""
+def _with_same_settings(folders: list[UPath], config: ConfigDict) -> dict[UPath, bool]:
+    """Returns the runs that this config could go on with, and whether each has saved any work."""
     runs = {}
     for folder in filter(outputs.run_description, folders):
         with contextlib.suppress(UserError):
-            runs[folder] = run_folder.check_settings(folder, config)
+            runs[folder] = bool(run_folder.check_settings(folder, config))
     return runs
 
 
-def _has_data(run: UPath, stored: dict[str, Any] | None, data: Dataset) -> bool:
+def _has_data(run: UPath, data: Dataset) -> bool:
     described = paths.read_json(run / outputs.RUN_DESCRIPTION)
     if source := described["data"].get("source_fingerprint"):
         return source == data.source_fingerprint
     # A run of format 1 knows its data only together with the split.
-    return bool(stored and run_split.restore(data, Trial.stored("", run).config, [run]))
+    return bool(run_split.restore(data, Trial.stored("", run).config, [run]))
 
 
 def _has_results(folder: UPath) -> bool:
@@ -106,6 +113,8 @@ def _difference(now: Outcome, before: Outcome) -> Iterator[str]:
         )
     else:
         yield f"No test photo can be paired with {before.trial.folder}, so there is no difference"
+    if changed := [k for k in recipes.NETWORK if now.trial.config[k] != before.trial.config[k]]:
+        yield f"The two runs also differ in {', '.join(changed)}"
     if pairing.relabelled:
         yield (
             f"Test photos whose label or mask was changed: {pairing.relabelled:,}. They are not "

@@ -26,6 +26,7 @@ from cdnet.workflows import fit, prepare, scoring
 
 SPLIT = "split.csv"
 COLUMNS = ("image", "label", "split", "digest")
+SPLIT_KEYS = ("split_seed", "test_fraction", "val_fraction")
 INHERITED = "start_from.csv"
 
 
@@ -68,6 +69,8 @@ def _earlier_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
         )
     if (folds := stored["config"]["data"].get("folds", 0)) != config.folds:
         raise UserError(f"The run of data.split_from has data.folds={folds}. Set the same here.")
+    if other := [f"data.{k}" for k in SPLIT_KEYS if stored["config"]["data"][k] != config[k]]:
+        log.warning("With data.split_from, a changed %s applies only to new photos", some(other))
     # Identical files may have lain in several splits. If the name does not tell, train counts.
     rows.sort(key=lambda row: row["split"] == "train")
     by_file = {(row["image"], row["digest"]): row["split"] for row in rows}
@@ -162,7 +165,7 @@ def _rows(folder: UPath) -> list[dict[str, str]]:
 
 
 def _splits_alike(stored: dict[str, Any], config: ConfigDict) -> bool:
-    keys = ("split_seed", "test_fraction", "val_fraction", "folds", "split_from")
+    keys = (*SPLIT_KEYS, "folds", "split_from")
     before = {"folds": 0, "split_from": ""} | stored["data"]  # Early runs lack those settings.
     return stored["model"]["start_from"] == config.model.start_from and all(
         before[key] == config.data[key] for key in keys

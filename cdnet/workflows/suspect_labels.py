@@ -1,6 +1,5 @@
 """Find the labels that are probably wrong, from the features of a frozen backbone."""
 
-
 import jax
 import numpy as np
 from ml_collections import ConfigDict
@@ -26,22 +25,19 @@ POOLED_AT_ONCE = 32
 
 
 @process.tuned()
-def find(data: Dataset) -> list[label_noise.Suspect]:
-    """Returns the photos whose labels a classifier doubts, the most doubtful first."""
+def find(data: Dataset) -> tuple[list[label_noise.Suspect], list[str]]:
+    """Returns the photos whose labels a classifier doubts, and the classes that it cannot judge."""
     process.share_gpus()
     photos = [photo for photo in data.photos if photo.label != NO_CLASS]
-    if len({label for photo in photos for label in photo.classes} - {NO_LABELS}) < 2:
-        raise UserError("Labels can be checked only against other classes. Leave out --labels.")
+    classes = {label for photo in photos for label in photo.classes} - {NO_LABELS}
     data = data.with_photos(photos)
-    groups = [
-        [p.name for p in each] for each in splits.inseparable(photos, data.findings.duplicates)
-    ]
-    if len(groups) < 2:
+    groups = splits.inseparable(photos, data.findings.duplicates)
+    if len(classes) - len(unjudged := label_noise.lone_classes(groups)) < 2:
         raise UserError(
-            "Labels are checked against other groups of photos, and all of these are in one group "
-            "or are copies. Leave out --labels, or the column group."
+            "Labels can be checked only against other classes, and other photos of their own. That "
+            "takes two classes whose photos are not all copies or in one group. Leave out --labels."
         )
-    return label_noise.rank(photos, pooled_features(data), groups)
+    return label_noise.rank(photos, pooled_features(data), groups), unjudged
 
 
 def pooled_features(data: Dataset) -> label_noise.Features:

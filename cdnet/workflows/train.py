@@ -96,6 +96,8 @@ def train_in(
         earlier_runs = [folder] if stored else [each for each in siblings if each != folder]
         # What a run skipped stays out of it, and of its sweep, even if it can be read by now.
         skipped = stored["data"]["skipped"] if stored else run_split.skipped(config, earlier_runs)
+        if loaded and skipped and loaded[1].findings.unreadable != skipped:
+            loaded = None
         task_class, data = loaded or prepare.load_data(config, skipped, all_hosts.group())
         config = config if stored else run_recipe.choose(config, data)
         data = run_split.choose(data, config, earlier_runs, devices)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdnet.data.listing import NO_LABELS, Photo
-from cdnet.evaluation.label_noise import rank
+from cdnet.evaluation.label_noise import lone_classes, rank
 
 
 def clusters(marks, seed=0):
@@ -11,7 +11,7 @@ def clusters(marks, seed=0):
 
 
 def alone(photos):
-    return [[photo.name] for photo in photos]
+    return [[photo] for photo in photos]
 
 
 def test_swapped_labels_come_first_with_their_true_ones():
@@ -33,7 +33,7 @@ def test_copies_cannot_vouch_for_each_others_wrong_label():
     photos = [Photo(str(n), label) for n, label in enumerate(labels)]
     copies = ["0", *map(str, range(60, 99))]
     assert not {each.image for each in rank(photos, features, alone(photos))} & set(copies)
-    grouped = rank(photos, features, [copies, *alone(photos[1:60])])
+    grouped = rank(photos, features, [[photos[int(n)] for n in copies], *alone(photos[1:60])])
     assert {each.image for each in grouped if each.suggested == "a"} >= set(copies)
 
 
@@ -56,3 +56,4 @@ def test_a_class_that_no_other_fold_has_is_not_judged(labels):
     photos = [Photo(str(n), label) for n, label in enumerate(labels)]
     features = clusters(np.eye(3)[["abc".index(label) for label in labels]])
     assert rank(photos, features, alone(photos)) == []
+    assert lone_classes(alone(photos)) == [name for name in labels if labels.count(name) == 1]

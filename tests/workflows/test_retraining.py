@@ -102,6 +102,16 @@ def test_an_unfinished_run_is_not_passed_over(data):
         train(data)
 
 
+def test_a_stopped_second_run_resumes_without_the_photo_that_it_skipped(data):
+    train(data)
+    (late := data / "synthetic rust" / "late.png").write_bytes(b"")
+    min(data.glob("*/*")).unlink()
+    second = train(data)
+    (second.folder / "metrics.json").unlink()
+    late.write_bytes(encoded(leaf(900, 48)))
+    assert train(data).folder == second.folder
+
+
 def test_folds_are_kept(data):
     first = train(data, folds=2)
     change(data, first, "fold-1")

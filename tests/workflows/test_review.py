@@ -1,8 +1,10 @@
 """Acting on an audit: its cleaned manifest, its page in a real browser, and training again."""
 
+import html
 import json
 import math
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -12,10 +14,20 @@ from PIL import ImageOps
 import cdnet
 from cdnet import recipes
 from cdnet.data import sources, synthetic
+from cdnet.evaluation.label_noise import Suspect
 from cdnet.inference import features
 from cdnet.main import main
 from cdnet.runtime import paths
-from tests.helpers import encoded, leaf, read_csv, write_masked, write_photos, write_tree
+from cdnet.workflows import suspect_labels
+from tests.helpers import (
+    encoded,
+    leaf,
+    read_csv,
+    train_words,
+    write_masked,
+    write_photos,
+    write_tree,
+)
 from tests.workflows.test_recipe import needs
 
 
@@ -71,6 +83,51 @@ def test_each_set_gets_a_manifest_with_all_that_it_said(tmp_path):
         assert list(map(vars, read)) == wanted
 
 
+def test_a_kept_copy_takes_the_group_of_a_dropped_one(tmp_path):
+    write_tree(
+        tmp_path, {"0.png": None, "1.png": None, "big.png": encoded(leaf(0, 40).resize((80, 80)))}
+    )
+    (tmp_path / "t.csv").write_text("image,label,group\n0.png,a,plot\n1.png,a,plot\nbig.png,a,")
+    cdnet.audit(tmp_path, tmp_path / "out")
+    rows = read_csv(tmp_path / "out/cleaned.csv")
+    assert [(row["image"][-5:], row["group"]) for row in rows] == [
+        ("1.png", "plot"),
+        ("g.png", "plot"),
+    ]
+
+
+def test_judging_labels_does_not_bring_dropped_copies_back(data, tmp_path, browser, monkeypatch):
+    doubted = [Suspect(name, "a", "b", 1) for name in ("train/a/2.png", "test/a/0.png")]
+    monkeypatch.setattr(suspect_labels, "find", lambda _: (doubted, []))
+    cdnet.audit(data, out := tmp_path / "out", labels=True)
+    page = visit(browser, out)
+    page.keyboard.type("rr")
+    wanted = listed(out / "cleaned.csv", data) | {"test/a/0.png": "b"}
+    assert listed(download(page, tmp_path), data) == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [("a", "b", "a,b"), ("a", "Pepper, bell")])
+def test_the_pages_flags_train_again_on_the_same_classes(classes, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    data = write_photos(tmp_path / "data", [f"{c}/{n}.png" for c in classes for n in range(8)])
+    words = [word for word in train_words(data, "") if word != "--workdir="]
+    assert main(words) == 0
+    (data / "a/0.png").unlink()
+    page = cdnet.audit(data, "out").report
+    shutil.copy("out/cleaned.csv", "corrected.csv")
+    flags = shlex.split(
+        html.unescape(
+            re.search("<code>(.*--config.data.path.*?)</code>", page.replace("<code>", "\n<code>"))[
+                1
+            ]
+        )
+    )
+    assert main([*words, *flags]) == 0
+    assert "points (95% interval" in capsys.readouterr().out
+    assert cdnet.load("runs/quickstart-2").classes == sorted(classes)
+
+
 def test_labels_need_two_classes(tmp_path):
     with pytest.raises(cdnet.UserError, match="only against other classes"):
         cdnet.audit(write_masked(tmp_path, {"train": 3}), labels=True)
@@ -104,7 +161,11 @@ def test_deciding_by_mouse_and_keyboard(data, tmp_path, browser):
     assert "same 2.png" in page.inner_text("#details")
     page.wait_for_selector("#viewer img[src^='file:']")
     assert page.locator("#viewer img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 96
-    page.get_by_label("Label", exact=True).select_option("b")
+    page.get_by_label("Label", exact=True).focus()
+    page.keyboard.type("bd")  # The list keeps the focus, so the second letter is no shortcut.
+    (data / "train/b/new.png").write_bytes(encoded(leaf(7)))
+    cdnet.audit(data, out)
+    defaults["train/b/new.png"] = "b"
     page.reload()
     assert "10 photos dropped, 1 relabelled" in page.inner_text("#tally")
     changes = {"train/b/rival.png": "b", "train/a/same 0.png": "a", "train/a/same 2.png": "b"}

@@ -73,4 +73,4 @@ def test_the_page_of_a_lesion_model(measurer, masked, browser):
     page.click("article")
     page.get_by_role("button", name="Lesions").click()
     assert "mild from 0.5%, medium from 5%, severe from 15%" in page.inner_text("#details")
-    assert not page.locator(".picker").count()
+    assert page.is_hidden("#picker")

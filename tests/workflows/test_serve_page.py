@@ -76,7 +76,8 @@ def server(model):
 
 @pytest.fixture
 def page(server, browser):
-    page, urls, errors = browser.new_page(viewport={"width": 390, "height": 664}), [], []
+    context = browser.new_context(viewport={"width": 390, "height": 664})
+    page, urls, errors = context.new_page(), [], []
     page.on("request", lambda request: urls.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("dialog", lambda dialog: dialog.accept())
@@ -181,8 +182,13 @@ def test_results_outlast_a_reload_until_they_are_cleared(page, server):
     expect(page.locator("article img")).to_have_count(3)
     assert table(page) == before
     assert [row["image"] for row in before] == ["a.png", "b.png", "waits.png"]
+    stale = page.context.new_page()
+    stale.goto(server.url)
+    stale.locator("article").first.click()
     page.click("#clear")
     expect(page.locator("article")).to_have_count(0)
+    stale.get_by_label("Label", exact=True).select_option("synthetic rust")
+    stale.get_by_role("button", name="Take my label off").wait_for()
     stored = """async () => {
         const done = (r) => new Promise((give) => (r.onsuccess = () => give(r.result)));
         const database = await done(indexedDB.open((await indexedDB.databases())[0].name));
@@ -242,6 +248,12 @@ def test_photos_of_one_name_and_another_model(page, server, model):
     assert [row["number"] for row in rows] == ["1", "2", "3"]
     assert rows[0]["model"] == rows[1]["model"] != rows[2]["model"]
     assert rows[2]["model"] in page.inner_text("#name")
+    server.fault = Response("", 503)
+    page.get_by_role("button", name="Ask the new model").click()
+    expect(page.locator("#message")).to_contain_text("error 503")
+    expect(page.locator("#progress")).to_be_hidden()
+    assert table(page) == rows
+    server.fault = None
     page.get_by_role("button", name="Ask the new model").click()
     expect(page.locator("#other-model")).to_be_hidden()
     settle(page)

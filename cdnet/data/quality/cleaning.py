@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import pathvalidate
 
+from cdnet.data import splits
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Files, Folder, Photo
 from cdnet.data.sources.several import JoinedFiles
@@ -21,10 +22,14 @@ SPLIT_ORDER = ("test", "val", "train", "")
 class Manifest:
     """The readable photos of one set, as the rows of a table."""
 
-    ending: str  # The end of its file's name, which tells several sets apart.
+    source: str  # The name of its set, if there are several.
     folder: Folder
     columns: list[str]
     rows: dict[str, list[str]]  # By the photo's name.
+
+    @property
+    def ending(self) -> str:
+        return ending(self.source)
 
     @property
     def is_portable(self) -> bool:
@@ -57,7 +62,7 @@ def surplus(data: Dataset) -> set[str]:
     return dropped
 
 
-def folders(files: Files) -> dict[str, Folder]:
+def _folders(files: Files) -> dict[str, Folder]:
     """Returns the folder of each set whose photos are files, by the set's name."""
     sets = files.sets if isinstance(files, JoinedFiles) else {"": files}
     return {source: each for source, each in sets.items() if isinstance(each, Folder)}
@@ -70,13 +75,17 @@ def ending(source: str) -> str:
 
 def manifests(data: Dataset) -> list[Manifest]:
     """Returns a manifest for each set, so that each keeps its own splits and figures."""
+    # Copies share one group, so that the one that is kept stays with the others' fellows.
+    joined = splits.inseparable(data.photos, data.findings.duplicates)
+    named = [(min((p.group for p in each if p.group), default=""), each) for each in joined]
+    grouped = sorted(dataclasses.replace(p, group=name) for name, each in named for p in each)
     made = []
-    for source, folder in folders(data.files).items():
-        photos = [photo for photo in data.photos if photo.source == source]
+    for source, folder in _folders(data.files).items():
+        photos = [photo for photo in grouped if photo.source == source]
         used = [column for column in OPTIONAL_COLUMNS if any(vars(p)[column] for p in photos)]
         columns = ["image", "label", *used]
         rows = {p.name: [_cells(p, folder)[column] for column in columns] for p in photos}
-        made.append(Manifest(ending(source), folder, columns, rows))
+        made.append(Manifest(source, folder, columns, rows))
     return made
 
 

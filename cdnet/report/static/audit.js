@@ -2,7 +2,7 @@
 
 import { csvFile } from "./csv.js";
 import { $, button, counted, download, element, isForBrowser } from "./dom.js";
-import { labelPicker } from "./label_picker.js";
+import { showPicker } from "./label_picker.js";
 
 const GROUPS_ON_A_PAGE = 24;
 const audit = JSON.parse($("#audit").textContent);
@@ -11,9 +11,28 @@ const viewer = $("#viewer");
 
 // Decisions. Each has a photo's `label`, and whether it is `dropped`.
 
-const STORAGE_KEY = `cdnet audit ${audit.key}`;
-const decisions = new Map(inStorage(() => JSON.parse(localStorage.getItem(STORAGE_KEY))));
+const decisions = new Map();
 const stateOf = (name) => decisions.get(name) ?? photos.get(name);
+
+// Each is stored by itself. So tabs share them, and they outlast another audit of the same data.
+const KEY_START = `cdnet audit ${audit.key} `;
+const keyOf = ({ name, digest, label }) => KEY_START + JSON.stringify([name, digest, label]);
+
+function loadDecisions() {
+  for (const photo of audit.photos) {
+    const stored = JSON.parse(localStorage.getItem(keyOf(photo)));
+    if (stored) decisions.set(photo.name, stored);
+    else decisions.delete(photo.name);
+  }
+}
+
+function forgetDecisions() {
+  decisions.clear();
+  inStorage(() => {
+    for (const key of Object.keys(localStorage))
+      if (key.startsWith(KEY_START)) localStorage.removeItem(key);
+  });
+}
 
 /** A notebook's frame has no storage, and a browser may refuse it. */
 function inStorage(action) {
@@ -26,7 +45,9 @@ function inStorage(action) {
 
 function decide(name, label, dropped) {
   decisions.set(name, { label, dropped });
-  inStorage(() => localStorage.setItem(STORAGE_KEY, JSON.stringify([...decisions])));
+  inStorage(() =>
+    localStorage.setItem(keyOf(photos.get(name)), JSON.stringify({ label, dropped })),
+  );
   draw();
 }
 
@@ -157,18 +178,14 @@ function drawViewer() {
       Object.assign(picture, { onerror: null, src: photo.picture ?? "data:," });
     picture.src = photo.file ?? photo.picture ?? "data:,";
   }
-  const classes = new Set([
-    ...audit.classes,
-    ...(audit.severalLabels ? [] : [...decisions.values()].map((each) => each.label)),
-  ]);
-  const picker = labelPicker(classes, audit.severalLabels, stateOf(photo.name).label, (label) =>
-    decide(photo.name, label, false),
-  );
-  $("#details").replaceChildren(
-    caption(photo),
-    choiceButtons(photo),
-    audit.manifests.length ? picker : "",
-  );
+  $("#details").replaceChildren(caption(photo), choiceButtons(photo));
+  $("#picker").hidden = !audit.manifests.length;
+  showPicker(photo, {
+    classes: [...audit.classes, ...[...decisions.values()].map(({ label }) => label)],
+    several: audit.severalLabels,
+    label: stateOf(photo.name).label,
+    onChange: (label) => decide(photo.name, label, false),
+  });
 }
 
 function draw() {
@@ -216,6 +233,11 @@ function onKey(event) {
 }
 
 if (section) {
+  inStorage(loadDecisions);
+  addEventListener("storage", () => {
+    loadDecisions();
+    draw();
+  });
   document.addEventListener("keydown", onKey);
   $("#save").append(
     ...audit.manifests.map((each) =>
@@ -224,8 +246,7 @@ if (section) {
   );
   $("#undo").onclick = () => {
     if (!confirm(`Forget your ${counted(decisions.size, "decision")}?`)) return;
-    decisions.clear();
-    inStorage(() => localStorage.removeItem(STORAGE_KEY));
+    forgetDecisions();
     draw();
   };
   $("#previous").onclick = () => select(position - 1);

@@ -1,26 +1,29 @@
-// The control with which a user gives a photo its label.
+// The control with which a user gives the enlarged photo its label.
 
-import { button, element } from "./dom.js";
+import { $, button, element } from "./dom.js";
 
 const SEPARATOR = ";";
 const NO_LABELS = "(no labels)";
 
+let picked = {};
+
 /**
- * Returns a control that shows `label`, and calls `onChange` with each new one.
+ * Shows the control for a photo's `label`, and calls `onChange` with each new one.
  * With `several`, a label is any number of classes. The user can also name a new class.
  */
-export function labelPicker(classes, several, label, onChange) {
-  const own = (several ? label.split(SEPARATOR) : [label]).filter(
-    (name) => name && name !== NO_LABELS,
-  );
-  const names = [...new Set([...classes, ...own])];
-  const choose = (chosen) => onChange([...new Set(chosen)].sort().join(SEPARATOR) || NO_LABELS);
-  const list = several ? checkboxes(names, own, choose) : dropDown(names, own, choose);
-  return element(
-    "div",
-    { className: "picker" },
-    list,
-    newClass(names, (name) => choose(several ? [...own, name] : [name])),
+export function showPicker(photo, { classes, several, label, onChange }) {
+  // After a choice from the list, the control stays as it is, and keeps the keyboard's focus.
+  if (picked.photo === photo && picked.label === label) return;
+  picked = { photo, label };
+  const split = (text) =>
+    (several ? text.split(SEPARATOR) : [text]).filter((name) => name && name !== NO_LABELS);
+  const join = (chosen) => [...new Set(chosen)].sort().join(SEPARATOR) || NO_LABELS;
+  const names = [...new Set([...classes, label].flatMap(split))];
+  const choose = (chosen) => onChange((picked.label = join(chosen)));
+  const add = (name) => onChange(join(several ? [...split(picked.label), name] : [name]));
+  $("#picker").replaceChildren(
+    (several ? checkboxes : dropDown)(names, split(label), choose),
+    newClass(names, add),
   );
 }
 
@@ -39,12 +42,12 @@ function dropDown(names, own, choose) {
 }
 
 function checkboxes(names, own, choose) {
-  const box = (name) => {
-    const checked = own.includes(name);
-    const onchange = () => choose(checked ? own.filter((each) => each !== name) : [...own, name]);
-    return element("label", {}, element("input", { type: "checkbox", checked, onchange }), name);
-  };
-  return element("div", { role: "group", ariaLabel: "Labels" }, names.map(box));
+  const boxes = names.map((name) =>
+    element("input", { type: "checkbox", checked: own.includes(name) }),
+  );
+  const onchange = () => choose(names.filter((_, index) => boxes[index].checked));
+  const labels = names.map((name, index) => element("label", {}, boxes[index], name));
+  return element("div", { role: "group", ariaLabel: "Labels", onchange }, labels);
 }
 
 /** A name that differs from a class's only in case or spacing means that class. */
@@ -60,6 +63,8 @@ function newClass(names, onName) {
     if (typed && field.reportValidity())
       onName(names.find((name) => name.toLowerCase() === typed.toLowerCase()) ?? typed);
   };
-  field.onkeydown = (event) => event.key === "Enter" && add();
+  field.onkeydown = (event) => {
+    if (event.key === "Enter") add();
+  };
   return element("div", {}, field, button("Add", add));
 }

@@ -8,22 +8,24 @@ import { Results, statusOf } from "./results.js";
 import { diagnose, Unavailable } from "./server.js";
 import { Viewer } from "./viewer.js";
 
+const ADDED_BETWEEN_DRAWINGS = 50;
+
 let model = JSON.parse($("#model").textContent);
 let isWorking = false;
+const toAskAgain = new Set();
 const results = new Results();
 const opened = results.open();
 const cards = new Cards((result) => viewer.open(cards.shown, result));
 const viewer = new Viewer({
   model: () => model,
-  classes: ({ classes }) => [
-    ...classes,
-    ...results.all.flatMap(({ label }) => (label?.includes(";") ? [] : (label ?? []))),
-  ],
+  labels: () => results.all.flatMap(({ label }) => label ?? []),
   label: (result, label) => update(result, { label }),
   remove: (result) => results.remove(result).then(draw),
 });
 
 const withStatus = (status) => results.all.filter((result) => statusOf(result) === status);
+const queue = () =>
+  results.all.filter((result) => statusOf(result) === "waiting" || toAskAgain.has(result));
 const ofOtherModels = () =>
   results.all.filter((result) => result.model && result.model.name !== model.name);
 
@@ -35,41 +37,46 @@ async function update(result, changes) {
   if (viewer.result === result) viewer.draw();
 }
 
-/** Diagnoses the waiting photos, one at a time. */
+/** Diagnoses the photos in the queue, one at a time. */
 async function work() {
   if (isWorking) return;
   isWorking = true;
-  for (let result; ([result] = withStatus("waiting")).length;) {
+  for (let result; ([result] = queue()).length;) {
     try {
       const reply = await diagnose(result.file, model);
       if (reply.model.name !== model.name) drawModel((model = reply.model));
+      toAskAgain.delete(result);
       await update(result, { answer: reply.answer, model });
     } catch (error) {
-      const failed = error instanceof Unavailable ? withStatus("waiting") : [result];
-      await Promise.all(failed.map((each) => update(each, { failure: error.message })));
+      await fail(error instanceof Unavailable ? queue() : [result], error.message);
     }
   }
   isWorking = false;
+}
+
+/** A photo that has an earlier answer keeps it. */
+async function fail(some, failure) {
+  const unanswered = some.filter((result) => !toAskAgain.delete(result));
+  if (unanswered.length < some.length) say(failure);
+  await Promise.all(unanswered.map((result) => results.update(result, { failure })));
+  draw();
+}
+
+function start() {
+  draw();
+  work();
 }
 
 async function add(photos) {
   await opened;
   say("");
   cards.showAll();
-  for (const { name, file } of photos) await results.add(name, file);
-  draw();
+  for (const [index, { name, file }] of photos.entries()) {
+    await results.add(name, file);
+    if (index % ADDED_BETWEEN_DRAWINGS === 0) start();
+  }
+  start();
   $("#cards article")?.scrollIntoView({ block: "nearest" });
-  work();
-}
-
-async function tryAgain(some) {
-  await Promise.all(
-    some.map((result) =>
-      results.update(result, { answer: undefined, model: undefined, failure: undefined }),
-    ),
-  );
-  draw();
-  work();
 }
 
 // Drawing.
@@ -116,7 +123,7 @@ function draw() {
   );
   show(
     "#progress",
-    count(withStatus("waiting"), (photos) => `${photos} to go…`),
+    count(queue(), (photos) => `${photos} to go…`),
   );
   show(
     "#retry",
@@ -158,8 +165,15 @@ for (const type of ["dragover", "dragleave", "drop"]) {
   });
 }
 
-$("#retry").onclick = () => tryAgain(withStatus("failed"));
-$("#other-model button").onclick = () => tryAgain(ofOtherModels());
+$("#retry").onclick = () => {
+  for (const result of withStatus("failed")) results.update(result, { failure: undefined });
+  start();
+};
+$("#other-model button").onclick = () => {
+  say("");
+  for (const result of ofOtherModels()) toAskAgain.add(result);
+  start();
+};
 $("#table").onclick = () => download("predictions.csv", table(results.all, model));
 $("#labels").onclick = () =>
   labelledPhotos(results.all).then(
@@ -176,4 +190,4 @@ addEventListener(
 );
 
 drawModel(model);
-opened.then(draw).then(work);
+opened.then(start);

@@ -16,29 +16,35 @@ export class Results {
     await this.#storing(async () => {
       const request = indexedDB.open(`cdnet ${location.pathname}`);
       request.onupgradeneeded = () =>
-        request.result.createObjectStore(STORE, { keyPath: "number", autoIncrement: true });
+        request.result.createObjectStore(STORE, { keyPath: "key", autoIncrement: true });
       await new Promise((onsuccess, onerror) => Object.assign(request, { onsuccess, onerror }));
       this.#database = request.result;
-      this.all = await this.#transact((store) => store.getAll());
+      const stored = await this.#transact((store) => store.getAll());
+      this.all = stored.map((result) => ({ ...result, number: result.key }));
     });
   }
 
-  /** The database numbers the results, so that two tabs never overwrite each other's. */
+  /** The database gives the keys, so that two tabs never overwrite each other's results. */
   async add(name, file) {
-    const result = { name, file };
-    const number = await this.#storing(() => this.#transact((store) => store.add(result)));
-    this.all.push({ ...result, number: Math.max(number ?? 0, (this.all.at(-1)?.number ?? 0) + 1) });
+    const key = await this.#storing(() => this.#transact((store) => store.add({ name, file })));
+    const number = Math.max(key ?? 0, (this.all.at(-1)?.number ?? 0) + 1);
+    this.all.push({ name, file, key, number });
   }
 
+  /** Only the changes are stored, since another tab may have changed or removed the result. */
   async update(result, changes) {
     Object.assign(result, changes);
-    if (this.all.includes(result))
-      await this.#storing(() => this.#transact((store) => store.put(result)));
+    const merge = (store) => {
+      const request = store.get(result.key);
+      request.onsuccess = () => request.result && store.put({ ...request.result, ...changes });
+      return request;
+    };
+    if (result.key) await this.#storing(() => this.#transact(merge));
   }
 
   async remove(result) {
     this.all = this.all.filter((each) => each !== result);
-    await this.#storing(() => this.#transact((store) => store.delete(result.number)));
+    if (result.key) await this.#storing(() => this.#transact((store) => store.delete(result.key)));
   }
 
   async clear() {

@@ -27,7 +27,10 @@ export async function diagnose(file, model) {
     const cause = signal.aborted ? "took too long to answer" : "could not be reached";
     throw new Unavailable(`The server ${cause}. Check that cdnet serve is running, and try again.`);
   }
-  if (reply?.answers) return { answer: reply.answers[0], model: reply.model };
+  if (reply?.answers) {
+    delete reply.answers[0].pictures.panels; // The page does not show these.
+    return { answer: reply.answers[0], model: reply.model };
+  }
   if (response.status === 413)
     throw new Error("The file is too large for the server. Save a smaller copy.");
   throw new Error(`The server gave no answer (error ${response.status}). Try again in a moment.`);

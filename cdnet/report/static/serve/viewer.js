@@ -1,7 +1,7 @@
 // One result, enlarged: its photo with or without what the model found, and the user's label.
 
 import { $, button, element, isForBrowser } from "../dom.js";
-import { labelPicker } from "../label_picker.js";
+import { showPicker } from "../label_picker.js";
 import { summary } from "./cards.js";
 import { statusOf } from "./results.js";
 import { alternatives } from "./wording.js";
@@ -14,7 +14,7 @@ export class Viewer {
   #kind = "photo";
   #page;
 
-  /** `page` gives the present `model` and the `classes`, and can `label` and `remove` a result. */
+  /** `page` gives the present `model` and the user's `labels`, and can `label` and `remove` a result. */
   constructor(page) {
     this.#page = page;
     $("#previous").onclick = () => this.#step(-1);
@@ -70,10 +70,11 @@ export class Viewer {
       ...summary(result, this.#page.model()),
       this.#particulars(result),
       kind !== "photo" && element("p", { className: "quiet" }, model.legend),
-      ...(pictures.size && model.labels_a_photo !== "none" ? this.#labelling(result) : []),
       button("Remove this photo", remove),
     ];
     $("#details").replaceChildren(...parts.filter(Boolean));
+    $("#picker").hidden = !pictures.size || model.labels_a_photo === "none";
+    if (!$("#picker").hidden) this.#drawLabelling(result);
   }
 
   /** Returns the names of the pictures by their kinds. Each of several labels has a heat map. */
@@ -103,20 +104,20 @@ export class Viewer {
     );
   }
 
-  #labelling(result) {
+  #drawLabelling(result) {
     const { answer, model } = result;
     const label = (text) => this.#page.label(result, text);
-    const canConfirm = !result.label && answer.prediction && answer.status !== "unfamiliar";
-    return [
-      element("h3", {}, "Your label, for training"),
-      canConfirm && button(`It is ${answer.prediction}`, () => label(answer.prediction)),
-      result.label && button("Take my label off", () => label(undefined)),
-      labelPicker(
-        this.#page.classes(model),
-        model.labels_a_photo === "several",
-        result.label ?? "",
-        label,
-      ),
-    ];
+    $("#details").append(element("h3", {}, "Your label, for training"));
+    if (result.label) {
+      $("#details").append(button("Take my label off", () => label(undefined)));
+    } else if (answer.prediction && answer.status !== "unfamiliar") {
+      $("#details").append(button(`It is ${answer.prediction}`, () => label(answer.prediction)));
+    }
+    showPicker(result, {
+      classes: [...model.classes, ...this.#page.labels()],
+      several: model.labels_a_photo === "several",
+      label: result.label ?? "",
+      onChange: label,
+    });
   }
 }
