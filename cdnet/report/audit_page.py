@@ -37,7 +37,7 @@ def render(place: str, review: Review, lines: Sequence[str], flags: str) -> str:
     """
     data, sections = review.data, _sections(review)
     content = {
-        "key": folder_name(data.files),  # The browser keeps the decisions under this.
+        "key": folder_name(data.files, ()),  # The browser keeps the decisions under this.
         "sections": sections,
         "photos": _photos(review, sections),
         "manifests": [

@@ -14,6 +14,8 @@ from PIL import ImageOps
 import cdnet
 from cdnet import recipes
 from cdnet.data import sources, synthetic
+from cdnet.data.photos import cache
+from cdnet.data.quality.copies import signatures
 from cdnet.evaluation.label_noise import Suspect
 from cdnet.inference import features
 from cdnet.main import main
@@ -204,9 +206,10 @@ def test_swap_audit_correct_and_train_again(tmp_path, browser, monkeypatch):
     first = cdnet.train("custom", data, settings={"train.epochs": 60})
 
     def no_more(*_):
-        pytest.fail("The features were computed again.")
+        pytest.fail("Something that was cached is computed again.")
 
-    monkeypatch.setattr(features._Computing, "compute", no_more)
+    for work in (cache._Decoding, signatures._Describing, features._Computing):
+        monkeypatch.setattr(work, "compute", no_more)
     assert main(["audit", str(data), "--labels"]) == 0
     suspects = json.loads((tmp_path / "audit/audit.json").read_text())["suspect_labels"]
     assert sum(each["label"] != true[each["image"]] for each in suspects[:40]) >= 34

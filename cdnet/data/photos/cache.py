@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -43,9 +44,20 @@ class PhotoCache(Rows):
         return pixels[:height, :width] if self.padded else pixels
 
 
-def folder_name(files: Files, form: str = "") -> str:
+def folder_name(files: Files, names: Collection[str], form: str = "") -> str:
     """Returns a name for the cache folder of these files in this form."""
-    return hashlib.sha256(os.fsencode(f"{files.identity} {form}")).hexdigest()[:16]
+    place = _common_folder(names).removesuffix("/") or files.identity
+    return hashlib.sha256(os.fsencode(f"{place} {form}")).hexdigest()[:16]
+
+
+def _common_folder(names: Collection[str]) -> str:
+    """Returns the folder that holds these files, with a closing slash, if their names are absolute.
+
+    A manifest of absolute paths then shares that folder's cache, wherever it lies itself.
+    """
+    if not (names and all(map(posixpath.isabs, names))):
+        return ""
+    return posixpath.join(posixpath.commonpath(map(posixpath.dirname, names)), "")
 
 
 def build(
@@ -68,7 +80,7 @@ def build_masks(
 def _build(
     files: Files, names: Sequence[str], size: int, read: Decoder, form: str, hosts: Hosts
 ) -> tuple[PhotoCache, dict[str, str]]:
-    place = folder_name(files, form)
+    place = folder_name(files, names, form)
     folder = paths.cache_folder() / "photos" / f"{place}-{size}px-v{decode.VERSION}"
     packs, stamps, skipped = Packs(folder, (size, size, 3), np.uint8), {}, {}
     for name, stamp in files.stamps(names).items():
@@ -76,7 +88,7 @@ def _build(
             stamps[name] = stamp
         else:
             skipped[name] = _reason(stamp)
-    work = _Decoding(files, stamps, read, packs)
+    work = _Decoding(files, stamps, read, packs, _common_folder(names))
     places, digests, shapes = {}, {}, {}
     for name, (record, at) in filling.fill(packs, list(stamps), work, hosts).items():
         places[name], digests[name], shapes[name] = at, record[2], tuple(record[3])
@@ -94,23 +106,24 @@ class _Decoding(filling.Work):
     stamps: dict[str, str]
     read: Decoder
     packs: Packs
+    prefix: str  # The records' names lack this start.
     reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # Why decoding failed.
 
     def compute(self, items: Sequence[str]) -> Iterator[filling.Row | None]:
         return threads.map_ahead(self._decode, items, self.packs.capacity)
 
     def item_of(self, record: Any) -> str | None:
-        name, stamp, *_ = record
+        name, stamp = self.prefix + record[0], record[1]
         return name if self.stamps.get(name) == stamp else None
 
     def adopt(self, row: filling.Row) -> filling.Row | None:
         """Takes another host's pixels only if this host's file is the same, or has its bytes."""
-        pixels, (name, stamp, digest, shape) = row
-        if stamp == self.stamps[name]:
+        pixels, (recorded, stamp, digest, shape) = row
+        if stamp == self.stamps[name := self.prefix + recorded]:
             return row
         with contextlib.suppress(OSError), self.files.open(name) as file:
             if _digest(file) == digest:
-                return pixels, [name, self.stamps[name], digest, shape]
+                return pixels, [recorded, self.stamps[name], digest, shape]
         return None
 
     def _decode(self, name: str) -> filling.Row | None:
@@ -121,7 +134,8 @@ class _Decoding(filling.Work):
         except (decode.Unreadable, OSError) as error:  # A read error would be a `ReadFailed`.
             self.reasons[name] = _reason(error)
             return None
-        return decode.pad_to_square(pixels), [name, self.stamps[name], digest, shape]
+        record = [name.removeprefix(self.prefix), self.stamps[name], digest, shape]
+        return decode.pad_to_square(pixels), record
 
 
 def _digest(file: IO[bytes]) -> str:

@@ -35,7 +35,8 @@ def find(files: Files, photos: PhotoCache, names: Sequence[str], hosts: Hosts) -
 
     All hosts describe the photos. The lead compares them, and keeps the result in its cache.
     """
-    folder = paths.cache_folder() / "copies" / f"{folder_name(files)}-v{decode.VERSION}.{VERSION}"
+    place = folder_name(files, names)
+    folder = paths.cache_folder() / "copies" / f"{place}-v{decode.VERSION}.{VERSION}"
     listed = json.dumps([(name, photos.digest(name)) for name in names])
     checksum = hashlib.sha256(listed.encode()).hexdigest()[:16]
     hosts.check_agree("the data", f"{len(names):,} readable photos with the checksum {checksum}")
