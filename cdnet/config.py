@@ -113,6 +113,11 @@ def load(config: Any, overrides: Mapping[str, Any]) -> ConfigDict:
         meaning = "cdnet.config.defaults() with its changes"
         config = declared(config, "get_config", ConfigDict, meaning)
     settings, overrides = flatten(config), flatten(overrides)
+    if "train.recipes" in overrides:
+        if not settings.get("train.choose_recipe"):
+            raise UserError("train.recipes would not be used: this config chooses no recipe.")
+        family = _value("train.recipes", overrides["train.recipes"], GENERAL_KEYS)
+        settings = recipes.in_family(settings, family)
     if settings.get("model.head") == "linear" and "model.head" in overrides:
         settings |= {name: key.default for name, key in MODULE_KEYS.items()}
     elif settings.get("model.head") == "linear" and overrides.keys() & MODULE_KEYS:

@@ -2,6 +2,7 @@
 
 import math
 
+from cdnet.recipes import FAMILIES
 from cdnet.runtime import PRECISIONS
 from cdnet.runtime.keys import FRACTION, Key, Rule, at_least, between, one_of
 
@@ -61,9 +62,12 @@ GENERAL_KEYS = {
     ),
     "model.start_from": Key("", "An earlier run or model folder to take the first weights from"),
     "model.dropout": Key(0.0, "The rate of dropout before the classifier", FRACTION),
-    # A run can resume with these two changed, as long as they lead to the same settings.
+    # A run can resume with these three changed, as long as they lead to the same settings.
     "train.choose_recipe": Key(
         False, "Let the number of photos choose the network and its training", may_change=True
+    ),
+    "train.recipes": Key(
+        "usual", "The recipes to choose among; the large ones take longer", one_of(*FAMILIES), True
     ),
     "train.given": Key(
         (), "Settings that the recipe must leave alone; overrides join them", may_change=True

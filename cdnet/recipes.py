@@ -1,6 +1,7 @@
-"""The recipes among which `custom` chooses, by the number of photos. docs/recipe.md says why.
+"""The recipes among which `custom` and `custom_large` choose, by the number of photos.
 
-A recipe never changes a setting that the user gave, and does not apply to another network.
+docs/recipe.md gives the reasons. A recipe never changes a setting that the user gave, and does
+not apply to another network.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ from typing import Any
 
 Settings = Mapping[str, Any]  # By their dotted names.
 
-# The settings of `custom` itself, a linear probe. They stand if no recipe applies.
+# The settings of `custom` itself, a linear probe. A recipe can change only these.
 LINEAR_PROBE = {
     "augment.rotation": 20.0,
     "model.backbone": "dinov2_base",
@@ -31,10 +32,10 @@ LINEAR_PROBE = {
 }
 # These say what the network is, and which part of it learns.
 NETWORK = ("model.backbone", "model.head", "train.freeze_backbone", "train.tuned_blocks")
-# These change the number of photos or fix the weights, so they can change the chosen backbone.
+# These can change the chosen backbone, most of them through the number of photos.
 DECIDING = (
     *("data.name", "data.path", "data.rename", "data.include", "data.exclude"),
-    *("model.weights", "model.start_from"),
+    *("model.weights", "model.start_from", "train.recipes"),
 )
 WARM_UP = 0.1  # The share of a run in which the learning rate rises.
 
@@ -47,6 +48,7 @@ class Recipe:
     settings: Settings
     epochs: int
     least_steps: int  # Few photos get more epochs, so that a run has about this many steps.
+    keep: str = "last"
 
 
 ATTENTION = Recipe(
@@ -72,18 +74,69 @@ FINE_TUNING = Recipe(
     epochs=4,
     least_steps=500,
 )
+LONGER_FINE_TUNING = Recipe(
+    "fine-tuning a convolutional network",
+    {**FINE_TUNING.settings, "train.tuned_blocks": 11, "train.views": 4},
+    epochs=8,
+    least_steps=1000,
+)
+LAST_BLOCKS = Recipe(
+    "fine-tuning the last two blocks",
+    {
+        "train.tuned_blocks": 2,
+        "train.backbone_rate": 0.1,
+        "train.weight_decay": 0.05,
+        "train.checkpoint_every": 200,
+        "train.log_every": 50,
+    },
+    epochs=3,
+    least_steps=100,
+    keep="best",
+)
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-RECIPES = {  # By the backbones that they are made for.
-    **dict.fromkeys(("dinov2_small", "dinov2_base", "dinov2_large"), ATTENTION),
-    MOBILENET: FINE_TUNING,
-}
-# The first backbone that can take this many photos is chosen.
-MOST_PHOTOS = {"dinov2_base": 4000, "dinov2_small": 12000, MOBILENET: math.inf}
+EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """The recipes among which one config chooses."""
+
+    start: Settings  # The config's own settings. They stand if no recipe applies.
+    recipes: Mapping[str, Recipe]  # By the backbones that they are made for.
+    most_photos: Mapping[str, float]  # The first backbone that can take this many is chosen.
+
+
+USUAL = Family(
+    LINEAR_PROBE,
+    dict.fromkeys(("dinov2_small", "dinov2_base", "dinov2_large"), ATTENTION)
+    | {MOBILENET: FINE_TUNING},
+    {"dinov2_base": 4000, "dinov2_small": 12000, MOBILENET: math.inf},
+)
+LARGE = Family(
+    {**LINEAR_PROBE, **LAST_BLOCKS.settings}
+    | {"model.backbone": "dinov2_large", "train.epochs": 3, "train.warmup_epochs": 0.3},
+    {**USUAL.recipes, "dinov2_large": LAST_BLOCKS, EFFICIENTNET: LONGER_FINE_TUNING},
+    {"dinov2_large": 4000, "dinov2_base": 12000, EFFICIENTNET: math.inf},
+)
+FAMILIES = {"usual": USUAL, "large": LARGE}
+
+
+def family(settings: Settings) -> Family:
+    """Returns the family that these settings choose from."""
+    return FAMILIES[settings["train.recipes"]]
+
+
+def in_family(settings: Settings, name: str) -> dict[str, Any]:
+    """Returns the settings with those that another family starts from, but for any given ones."""
+    own = given(settings)
+    return {**settings} | {
+        key: value for key, value in FAMILIES[name].start.items() if key not in own
+    }
 
 
 def given(settings: Settings) -> set[str]:
     """Returns the settings that a recipe could change, but that the user has given."""
-    changed = {name for name, value in LINEAR_PROBE.items() if settings[name] != value}
+    changed = {name for name, value in family(settings).start.items() if settings[name] != value}
     return changed | set(settings["train.given"])
 
 
@@ -95,8 +148,9 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
     fixed = {**earlier, **{name: settings[name] for name in given(settings)}}
     backbone = {**settings, **fixed}["model.backbone"]
     if size_decides(settings):
-        backbone = next(name for name, most in MOST_PHOTOS.items() if photos <= most)
-    if not (recipe := RECIPES.get(backbone)):
+        limits = family(settings).most_photos
+        backbone = next(name for name, most in limits.items() if photos <= most)
+    if not (recipe := family(settings).recipes.get(backbone)):
         return {}
     chosen = {**LINEAR_PROBE, **recipe.settings, "model.backbone": backbone}
     if any(fixed.get(name, chosen[name]) != chosen[name] for name in NETWORK):
@@ -105,7 +159,7 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
         steps_per_epoch = max(photos / (chosen | fixed)["train.batch_size"], 2)
         epochs = max(recipe.epochs, round(recipe.least_steps / steps_per_epoch))
         chosen["train.epochs"] = max(epochs, math.floor(settings["train.warmup_epochs"]) + 1)
-        chosen["train.keep"] = "last"
+        chosen["train.keep"] = recipe.keep
     chosen["train.warmup_epochs"] = round(WARM_UP * (chosen | fixed)["train.epochs"], 1)
     return chosen | fixed | {"train.given": sorted(given(settings))}
 
@@ -116,10 +170,11 @@ def size_decides(settings: Settings) -> bool:
     return not (has_weights or given(settings) & set(NETWORK))
 
 
-def sizes(backbone: str) -> str:
-    """Returns the numbers of photos for which this backbone is chosen, in words."""
-    most = MOST_PHOTOS[backbone]
-    least = max(limit for limit in (0, *MOST_PHOTOS.values()) if limit < most)
+def sizes(settings: Settings) -> str:
+    """Returns the numbers of photos for which these settings' backbone is chosen, in words."""
+    limits = family(settings).most_photos
+    most = limits[settings["model.backbone"]]
+    least = max(limit for limit in (0, *limits.values()) if limit < most)
     bounds = [f"more than {least:,}"] * bool(least) + [f"up to {most:,}"] * (most < math.inf)
     return f"{' and '.join(bounds)} photos"
 
@@ -127,7 +182,8 @@ def sizes(backbone: str) -> str:
 def resume(settings: Settings, stored: Settings) -> dict[str, Any]:
     """Returns the settings that a run's recipe chose when it began, but for those given now."""
     differing = {name for name in given(settings) if settings[name] != stored.get(name)}
-    if not stored.get("train.choose_recipe") or differing & set(NETWORK):
+    is_same_family = stored.get("train.recipes", "usual") == settings["train.recipes"]
+    if not (stored.get("train.choose_recipe") and is_same_family) or differing & set(NETWORK):
         return {"train.choose_recipe": False}
     own = differing | set(stored["train.given"])
     chosen = {name: stored[name] for name in LINEAR_PROBE if name not in own}

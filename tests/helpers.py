@@ -124,6 +124,7 @@ def as_format_1(run):
     del described["head_options"], described["data"]["source_fingerprint"], model["weights_sha256"]
     del described["config"]["data"]["multi_label"], described["config"]["train"]["precision"]
     del described["config"]["train"]["choose_recipe"], described["config"]["train"]["given"]
+    del described["config"]["train"]["recipes"], described["config"]["data"]["split_from"]
     del described["precision"], described["norm_group"]
     (run / "config.json").write_text(json.dumps(described))
     if model["architecture"]["head"] == "linear":

@@ -165,7 +165,7 @@ def assign_folds(
     if scarce := sorted(label for label in spread if spread[label] < count):
         log.warning("Too few photos or groups for every fold to test them: %s", some(scarce, 10))
 
-    before = _earlier_sides(groups, {n: fold for n, fold in earlier.items() if fold != INHERITED})
+    before = _earlier_sides(groups, {n: f for n, f in earlier.items() if f in fold_names(count)})
 
     def order(group: list[Photo]) -> tuple[object, ...]:
         rarest = min((totals[label], label) for label in labels(group))

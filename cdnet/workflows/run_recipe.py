@@ -52,8 +52,9 @@ def apply(config: ConfigDict, chosen: Mapping[str, Any]) -> ConfigDict:
 def describe(config: ConfigDict) -> str:
     """Says what was chosen, and why, for a config that has its recipe."""
     backbone, given = config.model.backbone, config.train.given
-    before = configs.flatten(config) | recipes.LINEAR_PROBE
-    reason = recipes.sizes(backbone) if recipes.size_decides(before) else "that backbone"
-    words = f"{recipes.RECIPES[backbone].description} ({backbone})"
+    family = recipes.family(settings := configs.flatten(config))
+    before = {**settings, **family.start}
+    reason = recipes.sizes(settings) if recipes.size_decides(before) else "that backbone"
+    words = f"{family.recipes[backbone].description} ({backbone})"
     words += f" for {config.train.epochs} epochs, chosen for {reason}"
     return words + (f", with your own {', '.join(given)}" if given else "")

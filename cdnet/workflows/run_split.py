@@ -64,8 +64,8 @@ def _earlier_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
     stored, rows = outputs.run_description(folder), _rows(folder)
     if not (stored and rows):
         raise UserError(
-            f"data.split_from needs a run folder with its {SPLIT}, and {folder} is none. Runs of "
-            "version 0.1.0 have no such file."
+            f"data.split_from needs a run folder with its {SPLIT} as cdnet wrote it, and {folder} "
+            "is none. Runs of version 0.1.0 have no such file."
         )
     if (folds := stored["config"]["data"].get("folds", 0)) != config.folds:
         raise UserError(f"The run of data.split_from has data.folds={folds}. Set the same here.")

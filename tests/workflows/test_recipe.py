@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 import types
@@ -11,8 +12,9 @@ from cdnet.inference import features
 from cdnet.main import main
 from cdnet.models import pretrained
 from cdnet.models.heads.mfa import MODULE_KEYS
+from cdnet.runtime import paths
 from cdnet.sweeps import Sweep
-from cdnet.workflows import prepare, run_recipe, sweep
+from cdnet.workflows import prepare, run_folder, run_recipe, sweep
 from tests.helpers import SMALL, as_format_1, read_csv, read_metrics, train_words, write_photos
 
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
@@ -60,7 +62,44 @@ def test_what_the_user_gives_stands(overrides, photos):
     assert run_recipe.describe(found).endswith("with your own " + ", ".join(sorted(overrides)))
 
 
-def test_so_does_what_a_config_file_changes():
+@pytest.mark.parametrize(
+    "photos, backbone, head, blocks, epochs",
+    [
+        (160, "dinov2_large", "linear", 2, 10),
+        (4000, "dinov2_large", "linear", 2, 3),
+        (4001, "dinov2_base", "attention", 0, 8),
+        (12001, "timm/efficientnet_b0.ra_in1k", "linear", 11, 8),
+    ],
+)
+def test_the_larger_config_has_its_own_recipes(photos, backbone, head, blocks, epochs):
+    found = chosen(photos, base="custom_large")
+    assert (found.model.backbone, found.model.head) == (backbone, head)
+    assert (found.train.tuned_blocks, found.train.epochs) == (blocks, epochs)
+    assert run_recipe.describe(found).endswith(",000 photos")
+
+
+def test_the_larger_configs_runs_resume_and_the_two_configs_do_not_mix(tmp_path):
+    def check(stored, name):
+        run = {"config": stored, "versions": {"cdnet": ""}, "precision": "float32"}
+        (tmp_path / "config.json").write_text(json.dumps(run | {"devices": {"kind": "cpu"}}))
+        return run_folder.check_settings(paths.as_path(tmp_path), config.load(name, {}))
+
+    (tmp_path / "model").mkdir()
+    released = config.load("custom", {}).to_dict()  # These are the values of version 0.1.0.
+    released["model"]["backbone"] = "dinov2_large"
+    released["train"] |= {"tuned_blocks": 2, "backbone_rate": 0.1, "epochs": 3}
+    released["train"] |= {"warmup_epochs": 0.3, "weight_decay": 0.05}
+    for key in ("choose_recipe", "recipes", "given"):
+        del released["train"][key]
+    assert check(released, "custom_large")
+    for name, other in (("custom", "custom_large"), ("custom_large", "custom")):
+        stored = chosen(50_000, base=name).to_dict()
+        assert check(stored, name)
+        with pytest.raises(cdnet.UserError, match="other settings"):
+            check(stored, other)
+
+
+def test_what_a_config_file_changes_stands():
     derived = config.load("custom", {})
     derived.train.epochs = 3
     assert chosen(100, base=derived).train.epochs == 3
@@ -133,7 +172,12 @@ def heads_in(folder):
 
 def only(monkeypatch, backbone):
     """Makes this backbone the choice for any number of photos."""
-    monkeypatch.setattr(recipes, "MOST_PHOTOS", {backbone: math.inf})
+    limit(monkeypatch, {backbone: math.inf})
+
+
+def limit(monkeypatch, most_photos):
+    family = dataclasses.replace(recipes.USUAL, most_photos=most_photos)
+    monkeypatch.setitem(recipes.FAMILIES, "usual", family)
 
 
 @pytest.mark.slow
@@ -193,7 +237,7 @@ def test_the_datas_own_test_photos_do_not_count(tmp_path, monkeypatch):
     names = [
         f"{s}/{c}/{n}.png" for s, k in (("train", 3), ("test", 9)) for c in "ab" for n in range(k)
     ]
-    monkeypatch.setattr(recipes, "MOST_PHOTOS", {"dinov2_small": 6, MOBILENET: math.inf})
+    limit(monkeypatch, {"dinov2_small": 6, MOBILENET: math.inf})
     for folds in (0, 2):
         settings = {"data.path": write_photos(tmp_path, names), "data.folds": folds}
         _, data = prepare.load_data(settings := config.load("custom", settings))

@@ -2,7 +2,6 @@
 
 import html
 import json
-import math
 import re
 import shlex
 import shutil
@@ -12,7 +11,6 @@ import pytest
 from PIL import ImageOps
 
 import cdnet
-from cdnet import recipes
 from cdnet.data import sources, synthetic
 from cdnet.data.photos import cache
 from cdnet.data.quality.copies import signatures
@@ -30,7 +28,7 @@ from tests.helpers import (
     write_photos,
     write_tree,
 )
-from tests.workflows.test_recipe import needs
+from tests.workflows.test_recipe import needs, only
 
 
 @pytest.fixture
@@ -194,7 +192,7 @@ def test_the_page_works_in_a_notebook_and_without_the_files(data, browser):
 def test_swap_audit_correct_and_train_again(tmp_path, browser, monkeypatch):
     """On synthetic leaves. It goes down the list, and accepts the suggestions that are right."""
     needs("dinov2_small")
-    monkeypatch.setattr(recipes, "MOST_PHOTOS", {"dinov2_small": math.inf})
+    only(monkeypatch, "dinov2_small")
     monkeypatch.chdir(tmp_path)
     synthetic.write(paths.as_path(data := tmp_path / "data"), per_class=40, size=96)
     classes, true = sorted(folder.name for folder in data.iterdir() if folder.is_dir()), {}
