@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import Bool, Float, Int
 
 from cdnet.data.listing import NO_LABELS, Photo
 
 FOLDS = 10
+COMPONENTS = 256  # More principal components are slower, and find no more wrong labels.
 L2_PENALTY = 0.05  # This suits features of about unit length.
 # The second pass learns without the photos whose label lost to another by this much probability.
 DISTRUSTED_MARGIN = 0.2
@@ -48,7 +50,7 @@ def rank(photos: Sequence[Photo], features: Features, groups: Groups) -> list[Su
     classes = sorted({label for photo in photos for label in photo.classes} - {NO_LABELS})
     given = np.array([[name in photo.classes for name in classes] for photo in photos])
     several, folds = any(photo.labels for photo in photos), _deal(photos, groups)
-    features = (features - features.mean(0)) / (features.std(0) + 1e-6) / features.shape[1] ** 0.5
+    features = _reduced(features)
 
     first = _out_of_fold(features, given, folds, several, np.ones(len(photos), bool))
     margin = 2 * np.abs(first - given).max(1) - 1 if several else first.max(1) - first[given]
@@ -75,6 +77,14 @@ def rank(photos: Sequence[Photo], features: Features, groups: Groups) -> list[Su
     ]
 
 
+def _reduced(features: Features) -> Features:
+    """Returns the principal components of the standardised features, at about unit length."""
+    from sklearn.decomposition import PCA  # scikit-learn is slow to import.
+
+    features = (features - features.mean(0)) / (features.std(0) + 1e-6) / features.shape[1] ** 0.5
+    return PCA(min(COMPONENTS, *features.shape), random_state=0).fit_transform(features)
+
+
 def _deal(photos: Sequence[Photo], groups: Groups) -> Int[np.ndarray, " photo"]:
     """Returns each photo's fold. The groups are dealt in turn, by their rarest classes."""
     counts = collections.Counter(name for photo in photos for name in photo.classes)
@@ -92,19 +102,21 @@ def _out_of_fold(
 ) -> Probabilities:
     """Returns each photo's probabilities, learnt from the trusted photos of the other folds."""
     probabilities = np.zeros(given.shape)
-    for held in (folds == fold for fold in np.unique(folds)):
-        x, marks = features[~held & trusted], given[~held & trusted]
-        if several:
-            for column, present in enumerate(marks.T):
-                probabilities[held, column] = _predict(x, present, features[held], 2)[:, 1]
-        else:
-            probabilities[held] = _predict(x, marks.argmax(1), features[held], given.shape[1])
+    # NumPy and SciPy each have their own threads, which only hinder each other here.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        for held in (folds == fold for fold in np.unique(folds)):
+            x, marks = features[~held & trusted], given[~held & trusted]
+            if several:
+                for column, present in enumerate(marks.T):
+                    probabilities[held, column] = _predict(x, present, features[held], 2)[:, 1]
+            else:
+                probabilities[held] = _predict(x, marks.argmax(1), features[held], given.shape[1])
     return probabilities
 
 
 def _predict(x: Features, targets: np.ndarray, held: Features, classes: int) -> Probabilities:
     """Fits a logistic regression, and returns its probabilities for the held-out features."""
-    from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import.
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     probabilities, seen = np.zeros((len(held), classes)), np.unique(targets).astype(int)
