@@ -73,7 +73,7 @@ def audit(
     record = _record(photos, suspects) | {"border": border and dataclasses.asdict(border)}
     manifests, dropped = cleaning.manifests(photos), cleaning.surplus(photos)
     review = audit_page.Review(photos, suspects, manifests, dropped)
-    flags = _training_flags(review, dict(zip(names, places, strict=True)))
+    flags = _training_flags(review, dict(zip(names, places, strict=True)), hints)
     page = audit_page.render(" and ".join(places), review, lines, flags)
     if folder:
         for each in manifests:
@@ -124,7 +124,7 @@ def _cleaned_lines(review: audit_page.Review, folder: UPath) -> Iterator[str]:
         )
 
 
-def _training_flags(review: audit_page.Review, places: dict[str, str]) -> str:
+def _training_flags(review: audit_page.Review, places: dict[str, str], hints: Hints) -> str:
     """Returns the flags with which a run reads the corrected manifests, given each set's place."""
     for each in review.manifests:
         folder = "" if each.is_portable else f"{each.folder.identity}/"
@@ -136,4 +136,7 @@ def _training_flags(review: audit_page.Review, places: dict[str, str]) -> str:
     as_table = dataclasses.replace(listing.with_fields(labels=()), labelled_by="tables")
     if label_sets.apply(as_table, Hints()).is_multi_label != listing.is_multi_label:
         flags.append(f"--config.data.multi_label={listing.is_multi_label}")
+    # The manifests have these settings' results already.
+    settled = ("class_levels", "label_column", "rename")
+    flags += [f"--config.data.{name}=" for name in settled if getattr(hints, name)]
     return shlex.join(flags)

@@ -90,9 +90,8 @@ def _has_results(folder: UPath) -> bool:
 
 def with_comparison(run: Run) -> Run:
     """Returns the run with lines that compare it with the run of its `data.split_from`, if any."""
-    source = paths.read_json(run.folder / outputs.RUN_DESCRIPTION)["config"]["data"].get(
-        "split_from"
-    )
+    stored = paths.read_json(run.folder / outputs.RUN_DESCRIPTION)["config"]["data"]
+    source = stored.get("split_from")
     if not (source and run.task.measures and _has_results(folder := paths.as_path(source))):
         return run
     now, before = (Outcome.read(Trial.stored(str(each), each)) for each in (run.folder, folder))

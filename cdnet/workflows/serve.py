@@ -29,8 +29,5 @@ def _name(model: predictor.ModelLike) -> str:
     if isinstance(model, predictor.Predictor):
         return model.model.architecture.backbone_name
     folder = paths.as_path(model)
-    return (
-        folder.parent
-        if outputs.run_description(folder.parent) and folder.name == "model"
-        else folder
-    ).name
+    is_in_a_run = folder.name == "model" and outputs.run_description(folder.parent)
+    return folder.parent.name if is_in_a_run else folder.name
