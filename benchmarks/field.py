@@ -22,6 +22,7 @@ CLASSES = {  # Each of PlantVillage's classes, with PlantDoc's name for it.
     "Corn_(maize)___Common_rust_": "Corn rust leaf",
 }
 LABORATORY_PHOTOS, FIELD_PHOTOS = 60, 6  # Of each class.
+BACKGROUNDS = {"augment.background": 1.0, "train.views": 2}
 
 
 def accuracy(folder, train, test, settings):
@@ -50,6 +51,8 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         first = Path(name, "laboratory")
         results["laboratory"].append(accuracy(first, laboratory, everything, {}))
+        varied = Path(name, "backgrounds")
+        results["backgrounds"].append(accuracy(varied, laboratory, everything, BACKGROUNDS))
         for draw in range(arguments.draws):
             few = [p for each in field for p in random.Random(draw).sample(each, FIELD_PHOTOS)]
             test = [photo for photo in everything if photo not in few]
@@ -57,10 +60,11 @@ def main():
                 ("field", few, {}),
                 ("pooled", laboratory + few, {}),
                 ("start_from", few, {"model.start_from": first}),
+                ("backgrounds, start_from", few, {"model.start_from": varied}),
             ):
                 results[way].append(accuracy(Path(name, f"{way}-{draw}"), train, test, settings))
     for way, scores in results.items():
-        print(f"{way:12} {statistics.fmean(scores):.1%}", *(f"{each:.1%}" for each in scores))
+        print(f"{way:24} {statistics.fmean(scores):.1%}", *(f"{each:.1%}" for each in scores))
 
 
 if __name__ == "__main__":

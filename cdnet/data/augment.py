@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
+from cdnet.data import backgrounds
+
 MAX_ASPECT = 4 / 3  # A crop's aspect ratio lies between this and its inverse.
 
 Images = Shaped[Array, "batch size size channel"]
@@ -16,20 +18,37 @@ Affine = Float[Array, "batch 2 3"]
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Crop, zoom, rotation and flip, composed into one affine warp of each photo."""
+    """Crop, zoom, rotation and flip, composed into one affine warp, after any new background."""
 
     crop: float  # The smallest share of a photo's area that a crop keeps.
     zoom: float  # The scale varies by up to this fraction, either way.
     rotation: float  # The largest angle, in degrees.
     flip: bool  # Whether half of the photos are mirrored from left to right.
+    # The share of photos that get another background.
+    background: float = dataclasses.field(default=0.0, repr=False)
 
     @classmethod
     def from_config(cls, section: Any) -> "Augmentation":
         """Returns the augmentation that a config's `augment` section describes."""
-        return cls(section.crop, section.zoom, section.rotation, section.flip)
+        return cls(section.crop, section.zoom, section.rotation, section.flip, section.background)
+
+    def __str__(self) -> str:
+        """This text seeds the cached views, so it must stay as it is for a run to resume."""
+        return repr(self) + f" background={self.background}" * bool(self.background)
 
     def __call__(self, pixels: Images, key: Array) -> Images:
+        pixels = self.with_backgrounds(pixels, jax.random.split(key, len(pixels)))
         return warp(pixels, self.sample(key, len(pixels)))
+
+    def with_backgrounds(self, pixels: Images, keys: Array) -> Images:
+        """Returns the photos, some of them on another background. Each photo has its own key."""
+
+        def one(photo: Array, key: Array) -> Array:
+            choice, noise = jax.random.split(jax.random.fold_in(key, 1))
+            is_chosen = jax.random.bernoulli(choice, self.background)
+            return jnp.where(is_chosen, backgrounds.replace(photo, noise), photo)
+
+        return jax.vmap(one)(pixels, keys) if self.background else pixels
 
     def windows(
         self, pixels: Images, masks: Images, side: int, key: Array

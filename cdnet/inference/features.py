@@ -55,8 +55,10 @@ def build(
 
     def compute(variables: Variables, inputs: tuple[Array, Array]) -> Array:
         pixels, seeds = inputs
-        drawn = jax.vmap(lambda seed: augmentation.sample(jax.random.key(seed), 1)[0])(seeds)
-        affine = jnp.where(seeds[:, None, None] == 0, jnp.eye(2, 3), drawn)
+        keys, is_plain = jax.vmap(jax.random.key)(seeds), seeds[:, None, None] == 0
+        drawn = jax.vmap(lambda key: augmentation.sample(key, 1)[0])(keys)
+        affine = jnp.where(is_plain, jnp.eye(2, 3), drawn)
+        pixels = jnp.where(is_plain[..., None], pixels, augmentation.with_backgrounds(pixels, keys))
         return network.features(variables, network.normalise(augment.warp(pixels, affine)))
 
     def record(view: View) -> str:

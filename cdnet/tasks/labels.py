@@ -37,6 +37,9 @@ class LabelTask(Task):
             None,
             "Whether a photo can have several labels; None lets the data tell",
         ),
+        "augment.background": Key(
+            0.0, "The share of augmented photos whose grey background is replaced", between(0, 1)
+        ),
         "train.label_smoothing": Key(0.0, "The strength of label smoothing", FRACTION),
         "train.class_balance": Key(
             0.0, "The strength of class weights: 0 is none, and 1 evens out classes", between(0, 1)

@@ -48,3 +48,24 @@ def test_normalisation_is_imagenets():
     np.testing.assert_allclose(
         make_network(2).normalise(white).ravel(), [2.2489, 2.4286, 2.64], atol=1e-4
     )
+
+
+def test_a_share_of_the_grey_backgrounds_is_replaced_and_the_leaf_stays():
+    photos = np.full((200, 100, 100, 3), (150, 145, 155), np.uint8)
+    photos[:, 20:80, 30:70] = 60, 120, 40
+    photos[:, 30:45, 40:55] = 120, 80, 30  # A brown lesion,
+    photos[:, 60:63, 50:53] = 200  # and a small grey one.
+    changed = np.abs(Augmentation(1, 0, 0, False, 0.25)(photos, KEY) - photos).max(-1) > 0.1
+    assert not changed[:, 20:80, 30:70].any()
+    chosen = changed.any((1, 2))
+    assert 30 < chosen.sum() < 70
+    assert changed[chosen][:, :, :25].mean() > 0.99
+
+
+def test_the_text_that_seeds_cached_views_is_that_of_format_1():
+    text = "Augmentation(crop=0.7, zoom=0.1, rotation=20.0, flip=True)"
+    assert (
+        str(Augmentation(0.7, 0.1, 20.0, True))
+        == text
+        != str(Augmentation(0.7, 0.1, 20.0, True, 1))
+    )
