@@ -35,9 +35,10 @@ def visit(browser):
         page.goto(file.as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [file.as_uri()]
         assert page.locator("script, i, u, td b, b b").count() == scripts
-        assert page.evaluate(
-            "document.images.length && [...document.images].every(i => i.naturalWidth)"
+        widths = page.locator("img:not(dialog img)").evaluate_all(
+            "images => Promise.all(images.map(i => i.decode().then(() => i.naturalWidth)))"
         )
+        assert widths and all(widths)
         return page
 
     return go
