@@ -14,5 +14,7 @@ PATH=$PWD/venv/bin:$PATH
 cdnet train --config=quickstart --config.train.epochs=1
 cdnet predict runs/quickstart "$(find cache -name rust_0000.png)" --explain=pictures | grep synthetic
 test -s pictures/rust_0000.png.heat.jpg
-test -s venv/lib/*/site-packages/cdnet/report/static/serve.js
+for folder in static templates; do
+    diff -r "$checkout/cdnet/report/$folder" venv/lib/*/site-packages/cdnet/report/"$folder"
+done
 (cdnet export runs/quickstart 2>&1 || true) | grep -F '[onnx]'
