@@ -198,10 +198,12 @@ def test_swap_audit_correct_and_train_again(tmp_path, browser, monkeypatch):
     classes, true = sorted(folder.name for folder in data.iterdir() if folder.is_dir()), {}
     for number, file in enumerate(np.random.default_rng(0).permutation(sorted(data.glob("*/*")))):
         own = classes.index(file.parent.name)
-        label = classes[(own + 1 + number % 3) % 4] if number < 40 else classes[own]
+        label = classes[(own + 1 + number % 3) % 4] if number < 48 else classes[own]
         file.rename(data / label / f"photo {number}.png")
         true[f"{label}/photo {number}.png"] = classes[own]
-    first = cdnet.train("custom", data, settings={"train.epochs": 60})
+    # With fewer test photos, the first model would get nearly all of the unchanged ones right.
+    settings = {"train.epochs": 100, "data.test_fraction": 0.5}
+    first = cdnet.train("custom", data, settings=settings)
 
     def no_more(*_):
         pytest.fail("Something that was cached is computed again.")
@@ -210,12 +212,12 @@ def test_swap_audit_correct_and_train_again(tmp_path, browser, monkeypatch):
         monkeypatch.setattr(work, "compute", no_more)
     assert main(["audit", str(data), "--labels"]) == 0
     suspects = json.loads((tmp_path / "audit/audit.json").read_text())["suspect_labels"]
-    assert sum(each["label"] != true[each["image"]] for each in suspects[:40]) >= 34
+    assert sum(each["label"] != true[each["image"]] for each in suspects[:48]) >= 0.85 * 48
     page = visit(browser, tmp_path / "audit")
     for each in suspects:
         assert each["image"] in page.inner_text(".selected")
         page.keyboard.press("r" if each["suggested"] == true[each["image"]] else "k")
-    second = cdnet.train("custom", download(page, tmp_path), settings={"train.epochs": 60})
+    second = cdnet.train("custom", download(page, tmp_path), settings=settings)
 
     def tested(run):
         return {r["digest"] for r in read_csv(run.folder / "split.csv") if r["split"] == "test"}
@@ -223,8 +225,11 @@ def test_swap_audit_correct_and_train_again(tmp_path, browser, monkeypatch):
     assert second.folder.name == "custom-2" and tested(second) == tested(first)
     assert second.metrics["test"]["accuracy"] > first.metrics["test"]["accuracy"]
     # This difference leaves out the test photos whose labels were corrected.
-    gain = float(re.search(r"test photos: (\S+) points", str(second))[1])
-    assert gain >= 0
+    assert float(re.search(r"test photos: (\S+) points", str(second))[1]) > 0
     assert "Test photos whose label or mask was changed" in str(second)
-    if gain == 0:
-        pytest.xfail("The second model should also gain on the photos whose labels are unchanged.")
+
+    def truly_right(run):
+        rows = read_csv(run.folder / "predictions.csv")
+        return sum(r["prediction"] == true[r["image"].removeprefix(f"{data}/")] for r in rows)
+
+    assert truly_right(second) >= truly_right(first) + 4
