@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -57,6 +58,7 @@ SMALL_NETWORK = FINE_TUNE | {
     "model.head": "linear",
     "model.backbone": "timm/mobilenetv4_conv_small",
     "augment.crop": 0.7,
+    "train.batch_size": 32,
     "train.epochs": 3,
     "train.learning_rate": 1e-3,
     "train.warmup_epochs": 0.75,
@@ -262,8 +264,11 @@ def accuracy(bench):
         print(f"  {side:21} {result['accuracy']:9.1%} of the test photos right")
 
 
-def recipe(bench):
-    """Compares `custom` on `--data`, cold, with a small timm network on the same test photos."""
+def recipe(bench, name="custom", same_time=False):
+    """Compares a config on `--data`, cold, with a small timm network on the same test photos.
+
+    With `same_time`, that network gets as many epochs as fill cdnet's whole time.
+    """
     if not bench.arguments.data:
         sys.exit("This case needs --data, and the pretrained weights.")
     data, run, links = (
@@ -272,7 +277,7 @@ def recipe(bench):
         bench.folder / "links",
     )
     settings = {"data.path": str(data), "data.multi_label": False, "seed": bench.arguments.seed}
-    command = [sys.executable, "-m", "cdnet.main", "train", "--config=custom", f"--workdir={run}"]
+    command = [sys.executable, "-m", "cdnet.main", "train", f"--config={name}", f"--workdir={run}"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
     started = time.time()
     subprocess.run(
@@ -291,6 +296,12 @@ def recipe(bench):
         (folder / str(labels.index(row["label"])) / f"{number}.jpg").symlink_to(data / row["image"])
     if "peer" in bench.sides:
         settings = SMALL_NETWORK | settings | {"data.path": str(links)}
+        if same_time:
+            steps = sum(row["split"] != "test" for row in rows) // settings["train.batch_size"]
+            step_seconds = bench.measure("peer", "step", settings)["step_seconds"]
+            epochs = math.ceil(wall / (steps * step_seconds))
+            settings |= {"train.epochs": epochs, "train.warmup_epochs": epochs / 4}
+            print(f"The peer gets {epochs} epochs")
         results["peer"] = bench.measure("peer", "job", settings)
     print(f"\nTraining on {data.name}, cold")
     for side, result in results.items():
@@ -313,6 +324,7 @@ CASES = {
     "predict-one": lambda bench: predict(bench, 1, photos.LARGE),
     "accuracy": accuracy,
     "recipe": recipe,
+    "phone": lambda bench: recipe(bench, "phone", same_time=True),
 }
 
 
@@ -329,9 +341,9 @@ def main():
     parser.add_argument("--sides", nargs="+", choices=SIDES)
     parser.add_argument("--precision", default="auto", help="cdnet's train.precision")
     parser.add_argument(
-        "--data", help="for accuracy, a folder with train/ and test/; for recipe, any"
+        "--data", help="for accuracy, a folder with train/ and test/; for recipe and phone, any"
     )
-    parser.add_argument("--seed", type=int, default=0, help="for those two: the random seed")
+    parser.add_argument("--seed", type=int, default=0, help="for those three: the random seed")
     parser.add_argument("--keep", help="a folder in which to leave the runs and caches")
     arguments = parser.parse_args()
     for case in arguments.cases:

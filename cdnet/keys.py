@@ -67,7 +67,10 @@ GENERAL_KEYS = {
         False, "Let the number of photos choose the network and its training", may_change=True
     ),
     "train.recipes": Key(
-        "usual", "The recipes to choose among; the large ones take longer", one_of(*FAMILIES), True
+        "usual",
+        "The recipes to choose among: those of `custom`, `custom_large` or `phone`",
+        one_of(*FAMILIES),
+        True,
     ),
     "train.given": Key(
         (), "Settings that the recipe must leave alone; overrides join them", may_change=True

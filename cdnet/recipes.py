@@ -1,4 +1,4 @@
-"""The recipes among which `custom` and `custom_large` choose, by the number of photos.
+"""The recipes among which `custom`, `custom_large` and `phone` choose, by the number of photos.
 
 docs/recipe.md gives the reasons. A recipe never changes a setting that the user gave, and does
 not apply to another network.
@@ -80,6 +80,17 @@ LONGER_FINE_TUNING = Recipe(
     epochs=8,
     least_steps=1000,
 )
+EVERY_LAYER = Recipe(
+    "fine-tuning every layer of a small network",
+    {
+        **FINE_TUNING.settings,
+        "train.freeze_backbone": False,
+        "train.tuned_blocks": 0,
+        "train.views": 1,
+    },
+    epochs=4,
+    least_steps=600,
+)
 LAST_BLOCKS = Recipe(
     "fine-tuning the last two blocks",
     {
@@ -118,7 +129,12 @@ LARGE = Family(
     {**USUAL.recipes, "dinov2_large": LAST_BLOCKS, EFFICIENTNET: LONGER_FINE_TUNING},
     {"dinov2_large": 4000, "dinov2_base": 12000, EFFICIENTNET: math.inf},
 )
-FAMILIES = {"usual": USUAL, "large": LARGE}
+PHONE = Family(
+    {**LINEAR_PROBE, **EVERY_LAYER.settings, "model.backbone": MOBILENET},
+    {MOBILENET: EVERY_LAYER},
+    {MOBILENET: math.inf},
+)
+FAMILIES = {"usual": USUAL, "large": LARGE, "phone": PHONE}
 
 
 def family(settings: Settings) -> Family:
@@ -176,7 +192,7 @@ def sizes(settings: Settings) -> str:
     most = limits[settings["model.backbone"]]
     least = max(limit for limit in (0, *limits.values()) if limit < most)
     bounds = [f"more than {least:,}"] * bool(least) + [f"up to {most:,}"] * (most < math.inf)
-    return f"{' and '.join(bounds)} photos"
+    return f"{' and '.join(bounds) or 'any number of'} photos"
 
 
 def resume(settings: Settings, stored: Settings) -> dict[str, Any]:
