@@ -99,7 +99,8 @@ def input_case(settings):
     config, devices = start(settings)
     began, (task_class, data) = time.perf_counter(), prepare.load_data(config)
     data = dataset.split(data, config.data)
-    batches = fit.make_batches(config, task_class.create(data, config), data, data.cache, devices)
+    task, examples = task_class.create(data, config), fit.Examples(data.split("train"))
+    batches = fit.make_batches(config, task, data, examples, data.cache, devices)
     augment, key = jax.jit(Augmentation.from_config(config.augment).__call__), jax.random.key(0)
     steps = config.train.epochs * (len(data.split("train")) // config.train.batch_size)
     for batch in batches(range(steps)):

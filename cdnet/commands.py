@@ -58,7 +58,8 @@ def eval(flags: Namespace) -> None:
 
 
 def export(flags: Namespace) -> None:
-    print(cdnet.export(flags.model, flags.out))
+    options = _flags(flags, "format", "precision", "data", "max_loss", "runtime")
+    print(cdnet.export(flags.model, flags.out, **options))
 
 
 def serve(flags: Namespace) -> None:

@@ -19,7 +19,7 @@ from cdnet.models import backbones
 from cdnet.models.heads import HEADS
 from cdnet.models.heads.mfa import MODULE_KEYS
 from cdnet.models.network import Architecture
-from cdnet.runtime import paths
+from cdnet.runtime import outputs, paths
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError, look_up
 from cdnet.runtime.keys import Key
@@ -128,6 +128,11 @@ def load(config: Any, overrides: Mapping[str, Any]) -> ConfigDict:
         given = {*config.train.given, *(overrides.keys() & recipes.LINEAR_PROBE)}
         config.train.given = tuple(sorted(given))
     return config
+
+
+def of_run(folder: UPath) -> ConfigDict:
+    """Returns the settings that a run has stored."""
+    return resolve(flatten(paths.read_json(folder / outputs.RUN_DESCRIPTION)["config"]))
 
 
 def resolve(settings: Mapping[str, Any]) -> ConfigDict:

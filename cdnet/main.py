@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from cdnet import __version__
-from cdnet.runtime import MIN_CONFIDENCE, PRECISIONS
+from cdnet.runtime import (
+    EXPORT_FORMATS,
+    EXPORT_PRECISIONS,
+    MAX_INT8_LOSS,
+    MIN_CONFIDENCE,
+    PRECISIONS,
+)
 from cdnet.runtime.errors import Stopped, UserError
 
 OVERRIDE = "--config."
@@ -20,7 +26,7 @@ COMMANDS = {
     "audit": "Find copies, leaks, damaged files and wrong labels in a data set.",
     "predict": "Diagnose photos or, with a lesion model, measure their severity.",
     "eval": "Score a model on labelled data.",
-    "export": "Write a model as ONNX.",
+    "export": "Write a model as ONNX, or as a web page that works offline.",
     "serve": "Serve a local page for trying photos.",
 }
 
@@ -81,6 +87,15 @@ def make_parser() -> argparse.ArgumentParser:
     add("predict", "--min-confidence", "P", meaning, type=float, default=MIN_CONFIDENCE)
     meaning = "The precision to compute in; auto suits the device and the model."
     add("predict eval serve", "--precision", None, meaning, choices=PRECISIONS, default="auto")
+    meaning = "With web, the folder is also a page that diagnoses photos in the browser."
+    add("export", "--format", None, meaning, choices=EXPORT_FORMATS, default="onnx")
+    meaning = "With int8, the model is a quarter of the size. That needs its run's photos."
+    add("export", "--precision", None, meaning, choices=EXPORT_PRECISIONS, default="float32")
+    add("export", "--data", "DATA", "For int8, where the run's data has moved to.", nargs="+")
+    meaning = f"The most points that int8 may lose on val. The default is {MAX_INT8_LOSS:g}."
+    add("export", "--max-loss", "POINTS", meaning, type=float)
+    meaning = "For web, a folder with ONNX Runtime Web's files. By default, npm fetches them."
+    add("export", "--runtime", "DIR", meaning)
     add("serve", "--port", "N", "The port to listen on.", type=int, default=8000)
     add("serve", "--host", "ADDRESS", "The address to listen on.", default="127.0.0.1")
     return parser

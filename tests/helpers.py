@@ -125,7 +125,7 @@ def as_format_1(run):
     del described["config"]["data"]["multi_label"], described["config"]["train"]["precision"]
     del described["config"]["train"]["choose_recipe"], described["config"]["train"]["given"]
     del described["config"]["train"]["recipes"], described["config"]["data"]["split_from"]
-    del described["config"]["augment"]["background"]
+    del described["config"]["augment"]["background"], described["config"]["model"]["teacher"]
     del described["precision"], described["norm_group"]
     (run / "config.json").write_text(json.dumps(described))
     if model["architecture"]["head"] == "linear":

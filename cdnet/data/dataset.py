@@ -1,9 +1,11 @@
 """A data set whose photos are decoded, checked and split, and the steps that build it."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -31,8 +33,15 @@ from cdnet.runtime.errors import UserError
 from cdnet.runtime.hosts import ALONE, Hosts
 
 PREVIEW_SIZE = 256  # The longer side, in pixels, of a photo in a report.
-INHERITED = "Val and test photos that the model of start_from learnt from"
+INHERITED = "Val and test photos that an earlier model learnt from"
 OWN_TEST = "Photos that the data holds out for testing, which are in no fold"
+
+
+class Unlabelled(NamedTuple):
+    """Photos without a label, which are in one group or are copies."""
+
+    photos: list[Photo]
+    fellows: list[str]  # The names of the labelled photos in that group.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Dataset:
     masks: masked_set.Masks | None = None
     source_fingerprint: str = ""  # It identifies the data as given, with its own splits and groups.
     inherited: frozenset[str] = frozenset()  # The digests of an earlier model's training photos.
+    unlabelled: Sequence[Unlabelled] = ()  # Only a run with a teacher has any.
 
     @property
     def files(self) -> Files:
@@ -55,6 +65,13 @@ class Dataset:
     def split(self, name: str) -> list[Photo]:
         """Returns the photos of one split."""
         return [photo for photo in self.photos if photo.split == name]
+
+    def training_photos(self) -> list[Photo]:
+        """Returns the train split, and then any unlabelled photos whose fellows are all in it."""
+        train = self.split("train")
+        names = {photo.name for photo in train}
+        free = (group.photos for group in self.unlabelled if names.issuperset(group.fellows))
+        return train + [photo for photos in free for photo in photos]
 
     @property
     def classes(self) -> list[str]:
@@ -87,9 +104,9 @@ class Dataset:
         kept = [photo for photo in self.photos if photo.name not in seen]
         if lost := lost_splits(held_out, kept):
             raise UserError(
-                f"The model of start_from learnt from every photo of {lost[0]}, "
+                f"The earlier model learnt from every photo of {lost[0]}, "
                 "or from their copies. Put photos there that it has not seen, or train without "
-                "model.start_from."
+                "model.start_from or model.teacher."
             )
         listing = dataclasses.replace(self.listing, photos=kept).skipping({INHERITED: sorted(seen)})
         data = dataclasses.replace(self, listing=listing, inherited=frozenset(digests))
@@ -97,7 +114,7 @@ class Dataset:
 
     def training_digests(self) -> frozenset[str]:
         """Returns the digests of all photos that a model trained here has learnt from."""
-        return self.inherited.union(self.cache.digest(p.name) for p in self.split("train"))
+        return self.inherited.union(self.cache.digest(p.name) for p in self.training_photos())
 
     def originals(self, photos: Sequence[Photo]) -> list[str]:
         """Returns a name for each photo, which its copies share."""
@@ -118,7 +135,9 @@ class Dataset:
             (p.label, p.split, self.cache.digest(p.name), p.severity, digests.get(p.mask))
             for p in self.photos
         ]
-        return _hash(rows)
+        return _hash(
+            [*rows, *(self.cache.digest(p.name) for g in self.unlabelled for p in g.photos)]
+        )
 
     def as_source(self, note: str) -> "Dataset":
         """Returns the data with this note, and with its fingerprint before splitting."""
@@ -194,6 +213,14 @@ def split(
         earlier,
     )
     return data.with_photos(photos)
+
+
+def split_as_in_format_1(data: Dataset, config: ConfigDict) -> Dataset | None:
+    """Returns the split that a run of format 1 made of this data, if it could make one."""
+    copies = search.find_as_in_format_1(data.cache, [photo.name for photo in data.photos])
+    with contextlib.suppress(UserError):
+        return split(data, config, copies)
+    return None
 
 
 def without_own_test(photos: list[Photo]) -> list[Photo]:

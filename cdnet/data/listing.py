@@ -80,6 +80,9 @@ class Listing:
     lacks_leaf_map: bool = False  # Whether this is PlantVillage without its leaf-map.json.
     labelled_by: Literal["folders", "tables", ""] = ""
     class_columns: frozenset[str] = frozenset()  # One table's columns of ones and zeros.
+    unlabelled_rows: tuple[
+        Photo, ...
+    ] = ()  # The tables' photos without a label, with their groups.
 
     @property
     def is_multi_label(self) -> bool:

@@ -103,19 +103,20 @@ def _object_to_empty(split: str, has_inherited: bool, has_earlier: bool) -> None
     """Says why no photo can be held out. A run can do without val, but not without test."""
     if has_earlier:
         reason = (
-            f"No {split} photo of data.split_from is in the data, and no new one can be spared."
+            f"No {split} photo of the earlier run is in the data, and no new one can be spared."
         )
         if split == "test":
-            raise UserError(f"{reason} Add photos, or train in another --workdir without it.")
+            raise UserError(f"{reason} Add photos, or train in another --workdir without that run.")
         log.warning("%s", reason)
     elif split == "val" and has_inherited:
-        log.warning("The model of start_from learnt from all photos that could be val.")
+        log.warning("The earlier model learnt from all photos that could be val.")
     elif split == "val":
         log.warning("No photos can be held out as val without leaving a class untrained.")
     elif has_inherited:
         raise UserError(
-            "The model of start_from learnt from all photos that could be held out as test, or "
-            "from their copies. Add photos that it has not seen, or train without model.start_from."
+            "The earlier model learnt from all photos that could be held out as test, or "
+            "from their copies. Add photos that it has not seen, or train without "
+            "model.start_from or model.teacher."
         )
     else:
         raise UserError(
@@ -153,7 +154,7 @@ def assign_folds(
         raise UserError(
             f"data.folds={count} needs as many photos that can be held out apart, and there are "
             f"{len(groups)}. A group counts as one, and so do the copies of a photo."
-            + (" Those that the model of start_from learnt from do not count." if inherited else "")
+            + (" Those that the earlier model learnt from do not count." if inherited else "")
         )
 
     def labels(group: list[Photo]) -> list[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,7 @@ from cdnet.inference.forward import Result
 from cdnet.inference.novelty import Novelty
 
 MAX_PHOTOS = 1000
+COMPACT_NUMBERS = 240_000  # The compact embeddings and novelty each have about this many.
 # How far rounding can move an embedding, as a fraction of the familiar radius.
 ROUNDING = {"float32": 0.001, "bfloat16": 0.02}
 
@@ -25,6 +27,8 @@ class Familiarity:
     embeddings: Float[np.ndarray, "photo feature"]
     radius: float
     novelty: Novelty | None = None  # It takes one class a photo, and enough val photos.
+    # In the compact form, the embeddings are coordinates along these directions.
+    basis: Float[np.ndarray, "direction feature"] | None = None
 
     @classmethod
     def fit(
@@ -50,6 +54,28 @@ class Familiarity:
     def distance(self, embedding: Float[np.ndarray, " feature"]) -> float:
         """Returns the cosine distance to the nearest training photo."""
         return 1 - float(np.einsum("pf,f->p", self.embeddings, embedding).max())
+
+    @property
+    def limits(self) -> list[float]:
+        """A photo is unfamiliar if one of its `scores` exceeds its limit."""
+        return [self.radius, self.novelty.limit] if self.novelty else [self.radius]
+
+    def scores(self, result: Result) -> list[Any]:
+        """Returns the distance and any novelty, for one photo or a batch, in NumPy or JAX."""
+        x = result.embedding if self.basis is None else result.embedding @ self.basis.T
+        distance = 1 - (x @ self.embeddings.T).max(-1)
+        return [distance, self.novelty(result.features)] if self.novelty else [distance]
+
+    def compact(self) -> "Familiarity":
+        """Returns an approximation for `scores` that takes half a megabyte at 8 bits a number."""
+        compact = dataclasses.replace(
+            self, novelty=self.novelty and self.novelty.within(COMPACT_NUMBERS)
+        )
+        if self.embeddings.size <= COMPACT_NUMBERS:
+            return compact
+        rank = COMPACT_NUMBERS // sum(self.embeddings.shape)
+        basis = np.linalg.svd(self.embeddings, full_matrices=False).Vh[:rank]
+        return dataclasses.replace(compact, embeddings=self.embeddings @ basis.T, basis=basis)
 
     def is_training_photo(self, embedding: Float[np.ndarray, " feature"], precision: str) -> bool:
         """Returns whether an embedding is one of these, up to the rounding of its precision."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cdnet.inference.batching import BatchedForward
-from cdnet.models.network import Network, Outputs, Variables
+from cdnet.models.network import CLASSIFIER, Network, Outputs, Variables
 from cdnet.runtime.devices import Devices, photos_at_once
 
 
@@ -23,6 +23,7 @@ class Result(NamedTuple):
     evidence: dict[str, Any]  # If explained: heat maps as (map, height, width), by layer.
     explained: Any = None  # If explained: the index of each heat map's class.
     features: Any = None  # If a photo has one class: the classifier's input, as a unit vector.
+    class_maps: Any = None  # If asked for: each cell's part in each logit, if the head has that.
     # `Familiarity.mark` fills these in.
     novelty: Any = None
     is_unfamiliar: bool | None = None
@@ -42,7 +43,12 @@ class Readout(Protocol):
 
 
 def forward(
-    network: Network, task: Readout, variables: Variables, inputs: Array, explain: bool = False
+    network: Network,
+    task: Readout,
+    variables: Variables,
+    inputs: Array,
+    explain: bool = False,
+    class_maps: bool = False,
 ) -> Result:
     """Runs the network in inference mode on pixels or, if it is cut, on cached features."""
     x = inputs if network.cut else network.normalise(inputs)
@@ -53,7 +59,14 @@ def forward(
     vectors = task.pool(outputs, inputs), task.class_features(outputs)
     embedding, features = jax.tree.map(_unit, vectors)
     logits = outputs.logits.astype(jnp.float32)
-    return Result(logits, outputs.extra_logits, embedding, attention, evidence, explained, features)
+    result = Result(
+        logits, outputs.extra_logits, embedding, attention, evidence, explained, features
+    )
+    if class_maps and network.architecture.head.averages_cells:
+        # These are what `_with_heat_maps` gives for such a head, but they need no gradient.
+        centred = outputs.maps[-1] - outputs.maps[-1].mean((1, 2), keepdims=True)
+        return result._replace(class_maps=centred @ variables["params"][CLASSIFIER]["kernel"])
+    return result
 
 
 def batched(network: Network, task: Readout, devices: Devices, limit: int = 0) -> BatchedForward:

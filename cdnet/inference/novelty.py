@@ -45,6 +45,11 @@ class Novelty:
         limit = np.quantile(novelty(val), KNOWN_SHARE, method="higher")
         return dataclasses.replace(novelty, limit=max(float(limit), LEAST_LIMIT))
 
+    def within(self, numbers: int) -> Self:
+        """Returns it with only the largest directions, so that it holds about this many numbers."""
+        count = max(numbers // self.means.shape[1] - len(self.means), 1)
+        return dataclasses.replace(self, directions=self.directions[-count:])
+
     def __call__(self, features: Any) -> Any:
         """Returns the novelty of each row of a NumPy or JAX array."""
         x, (weights, biases) = features - self.means[-1], self._discriminants

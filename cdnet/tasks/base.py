@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from PIL import Image
@@ -77,6 +78,8 @@ class Task(abc.ABC):
     page_title: ClassVar[str] = "Diagnose leaves"  # The heading of the page of `cdnet serve`.
     # How many of the classes a user of that page can give to a photo, for training.
     labels_a_photo: ClassVar[Literal["none", "one", "several"]] = "none"
+    # What an exported page needs for its answers, besides the task's fields. See `answers.js`.
+    page_constants: ClassVar[dict[str, Any]] = {}
 
     # Reading the data.
 
@@ -143,6 +146,16 @@ class Task(abc.ABC):
     def calibrate(self, data: Dataset, run_model: Runner) -> Self:
         """Returns the task with whatever it chooses on the val photos after training."""
         return self
+
+    # Distillation. A task that has the key `model.teacher` implements these.
+
+    def teach(self, photo: Photo, result: Result) -> tuple[Photo, np.ndarray]:
+        """Returns the photo, with this model's answer if it had no label, and calibrated logits."""
+        raise NotImplementedError
+
+    def imitation_loss(self, logits: Array, teachers: Array) -> Float[Array, " batch"]:
+        """Returns how far each photo's logits are from the teacher's. JAX traces it."""
+        raise NotImplementedError
 
     # Scoring.
 

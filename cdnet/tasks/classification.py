@@ -34,7 +34,7 @@ from cdnet.tasks import classification_report, unseen_classes
 from cdnet.tasks.answers import Answer, Options, softmax
 from cdnet.tasks.attention_masks import AttentionMask
 from cdnet.tasks.base import Metrics, Row, Scores, Shape
-from cdnet.tasks.labels import LabelTask
+from cdnet.tasks.labels import SOFTENING, LabelTask
 from cdnet.training.step import Values
 
 GRADER = "grader"  # The name of the output layer for grades.
@@ -100,6 +100,10 @@ class Classification(LabelTask):
             grade_loss = _cross_entropy(outputs.extra_logits[GRADER], batch["grade"], smoothing)
             loss += grade_loss * (batch["grade"] >= 0)
         return {"loss": loss, "accuracy": outputs.logits.argmax(-1) == batch["label"]}
+
+    def imitation_loss(self, logits: Array, teachers: Array) -> Float[Array, " batch"]:
+        student, teacher = (jax.nn.log_softmax(each / SOFTENING) for each in (logits, teachers))
+        return SOFTENING**2 * optax.losses.kl_divergence_with_log_targets(student, teacher)
 
     def validate(self, data: Dataset, run_model: Runner) -> dict[str, float]:
         logits, labels = self._logits_and_labels(data.split("val"), run_model)

@@ -9,16 +9,19 @@ import numpy as np
 
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import NO_CLASS, NO_LABELS, Photo
+from cdnet.data.photos.decode import Decoded
 from cdnet.evaluation import confidence, ranking
+from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.report import class_charts, pages
 from cdnet.report.sections import Figure, Section, Table, percent
 from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
-from cdnet.tasks.answers import Answer
+from cdnet.tasks.answers import Answer, Options
 from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Task
 
+SOFTENING = 2  # A student and its teacher are compared with their logits divided by this.
 MISTAKES_SHOWN = 24
 EXPLAINED = 6
 
@@ -37,6 +40,7 @@ class LabelTask(Task):
             None,
             "Whether a photo can have several labels; None lets the data tell",
         ),
+        "model.teacher": Key("", "An earlier run, whose answers this model learns to imitate"),
         "augment.background": Key(
             0.0, "The share of augmented photos whose grey background is replaced", between(0, 1)
         ),
@@ -73,6 +77,18 @@ class LabelTask(Task):
         for split in ("val", "test"):
             self.check_has_known_labels(data.split(split), f"the {split} photos")
         return self
+
+    def teach(self, photo: Photo, result: Result) -> tuple[Photo, np.ndarray]:
+        if photo.label == NO_CLASS:
+            answer = self.answer(photo.name, result, None, Options())
+            photo = dataclasses.replace(
+                photo, label=answer.prediction or NO_LABELS, labels=tuple(answer.labels)
+            )
+        return photo, result.logits / np.float32(self.temperature or 1)
+
+    @abc.abstractmethod
+    def answer(self, image: str, result: Result, photo: Decoded | None, options: Options) -> Answer:
+        """Returns what to tell the user about one photo. These tasks do not need its pixels."""
 
     def calibration_photos(self, data: Dataset) -> list[Photo]:
         """Returns the val photos that have no copy in train, or none if they are too few."""

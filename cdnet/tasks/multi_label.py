@@ -31,7 +31,7 @@ from cdnet.runtime.errors import UserError
 from cdnet.tasks import classification_report
 from cdnet.tasks.answers import Answer, Options
 from cdnet.tasks.base import Metrics, Row, Scores, Shape
-from cdnet.tasks.labels import LabelTask
+from cdnet.tasks.labels import SOFTENING, LabelTask
 from cdnet.training.step import Values
 
 DEFAULT_THRESHOLD = 0.5
@@ -93,6 +93,13 @@ class MultiLabel(LabelTask):
         losses = _cross_entropy(outputs.logits, batch["labels"], config.train.label_smoothing)
         all_right = ((outputs.logits >= 0) == batch["labels"]).all(-1)
         return {"loss": (losses * batch["weights"]).sum(-1), "accuracy": all_right}
+
+    def imitation_loss(self, logits: Array, teachers: Array) -> Float[Array, " batch"]:
+        targets = jax.nn.sigmoid(teachers / SOFTENING)
+        student, least = (
+            optax.sigmoid_binary_cross_entropy(x / SOFTENING, targets) for x in (logits, teachers)
+        )
+        return SOFTENING**2 * (student - least).sum(-1)
 
     def validate(self, data: Dataset, run_model: Runner) -> dict[str, float]:
         """Each epoch is judged at its own best thresholds, as the kept one will be used."""

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,11 @@ class Segmentation(Task):
     )
     keeps_aspect: ClassVar[bool] = True
     picture_side: ClassVar[int | None] = None
+    page_constants: ClassVar[dict[str, Any]] = {
+        "grades": GRADES,
+        "min_leaf_share": MIN_LEAF_SHARE,
+        "min_contrast": MIN_CONTRAST,
+    }
     page_title: ClassVar[str] = "Measure lesions"
 
     @classmethod

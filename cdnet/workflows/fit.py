@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from cdnet.data.augment import Augmentation
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
 from cdnet.data.loader import Batch, TrainingBatches
 from cdnet.data.photos.packs import Column, Rows
 from cdnet.inference import features
@@ -27,6 +28,13 @@ from cdnet.training.checkpoints import Checkpoints, Snapshot, checksum
 from cdnet.training.optimizer import make_optimizer
 from cdnet.training.step import Step, Values
 from cdnet.workflows import initial_weights
+
+
+class Examples(NamedTuple):
+    """The photos that a run learns from, in the order of `Dataset.training_photos`."""
+
+    photos: list[Photo]
+    columns: Mapping[str, np.ndarray] = {}  # Any fields of a batch besides the task's targets.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +60,11 @@ class TaskObjective:
         outputs, updated = self.network.apply(
             variables, batch["inputs"], train=True, rngs={"dropout": key}, mutable=["batch_stats"]
         )
-        return self.task.loss(outputs, batch, self.config), dict(updated)
+        values = self.task.loss(outputs, batch, self.config)
+        if self.config.model.teacher:
+            imitation = self.task.imitation_loss(outputs.logits, batch["teacher"])
+            values["loss"] = (values["loss"] + imitation) / 2
+        return values, dict(updated)
 
 
 def make_network(
@@ -129,13 +141,19 @@ def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data:
 
 
 def make_batches(
-    config: ConfigDict, task: Task, data: Dataset, inputs: Rows, devices: Devices
+    config: ConfigDict,
+    task: Task,
+    data: Dataset,
+    examples: Examples,
+    inputs: Rows,
+    devices: Devices,
 ) -> TrainingBatches:
     """Returns the batches, in which each view of a training photo is one example."""
-    targets = task.targets(data, data.split("train") * config.train.views, config)
-    columns = {"inputs": Column(inputs, _training_views(config, data)), **targets}
+    targets = task.targets(data, examples.photos * config.train.views, config)
+    extra = {name: np.concatenate([x] * config.train.views) for name, x in examples.columns.items()}
+    columns = {"inputs": Column(inputs, _training_views(config, data)), **targets, **extra}
     return TrainingBatches(columns, config.train.batch_size, config.seed, devices)
 
 
 def _training_views(config: ConfigDict, data: Dataset) -> list[features.View]:
-    return features.views_of([photo.name for photo in data.split("train")], config.train.views)
+    return features.views_of([photo.name for photo in data.training_photos()], config.train.views)

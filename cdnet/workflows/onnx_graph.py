@@ -1,9 +1,14 @@
 """Convert a model to one ONNX graph, from pixels to probabilities, and check it against JAX."""
 
 import contextlib
-import functools
+import dataclasses
 import io
 import json
+import statistics
+import tempfile
+import timeit
+from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +16,7 @@ import jax2onnx
 import numpy as np
 import onnx
 import onnxruntime
+from flax.traverse_util import flatten_dict
 
 from cdnet import model_folder
 from cdnet.data import synthetic
@@ -22,52 +28,90 @@ from cdnet.runtime.errors import UserError
 
 OPSET = 21
 TOLERANCE = 1e-4
+# `finish` removes the outputs whose names start with this.
+INTERNAL = "internal/"
+SCORES = f"{INTERNAL}scores"  # The familiarity's scores, of which it makes "distance".
 
 
-def outputs(model: Model, variables: Variables, pixels: jax.Array) -> dict[str, jax.Array]:
-    """Returns the graph's outputs, computed in float32 with XLA's own layers on any device."""
-    result = forward(model.network.clone(numerics=Numerics()), model.task, variables, pixels)
-    named = model.task.export_outputs(result)
-    if model.familiarity:
-        similarities = result.embedding @ jnp.array(model.familiarity.embeddings.T)
-        named["distance"] = 1 - similarities.max(-1)
-        if novelty := model.novelty:  # On the same scale, one comparison decides for both.
-            scale = model.familiarity.radius / novelty.limit
-            named["distance"] = jnp.maximum(named["distance"], scale * novelty(result.features))
-    return named
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """The function that a graph computes."""
+
+    model: Model
+    # For int8, the familiarity is compact, and the logits are outputs so that they can be scored.
+    for_int8: bool = False
+    with_class_maps: bool = False
+
+    def __call__(self, variables: Variables, pixels: jax.Array) -> dict[str, jax.Array]:
+        """Returns the outputs, computed in float32 with XLA's own layers on any device."""
+        model, network = self.model, self.model.network.clone(numerics=Numerics())
+        result = forward(network, model.task, variables, pixels, class_maps=self.with_class_maps)
+        named = model.task.export_outputs(result)
+        if result.class_maps is not None:
+            named["class_maps"] = result.class_maps
+        if familiarity := model.familiarity:
+            scores = (familiarity.compact() if self.for_int8 else familiarity).scores(result)
+            named[SCORES] = jnp.stack(scores, -1)
+        if self.for_int8:
+            raw = {name: getattr(result, name) for name in ("logits", "extra_logits", "attention")}
+            named |= {INTERNAL + name: x for name, x in flatten_dict(raw, sep="/").items()}
+        return named
 
 
-def convert(model: Model) -> bytes:
-    """Returns the contents of the model's ONNX file."""
+def convert(exported: Exported) -> onnx.ModelProto:
+    """Returns the graph, with its constants and batch norms folded."""
+    model = exported.model
     size = model.architecture.image_size
     pixels = jax.ShapeDtypeStruct(("batch", size, size, 3), np.uint8)
-    run = functools.partial(outputs, model, model.variables)
-    names = list(jax.eval_shape(run, _trial_photos(model)))
+    names = list(jax.eval_shape(exported, model.variables, _trial_photos(model)))
     with contextlib.redirect_stdout(io.StringIO()):  # Some versions print as they go.
         graph = jax2onnx.to_onnx(
-            lambda pixels: tuple(map(run(pixels).get, names)),
+            lambda pixels: tuple(map(exported(model.variables, pixels).get, names)),
             [pixels],
             model_name="cdnet",
             opset=OPSET,
             input_names=["pixels"],
             output_names=names,
         )
-    onnx.helper.set_model_props(graph, {"cdnet": json.dumps(model_folder.describe(model))})
-    return graph.SerializeToString()
+    return _folded(graph)
 
 
-def check(model: Model, graph: bytes) -> float:
+def _folded(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Applies ONNX Runtime's basic optimisations, which use only standard operators."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(file := Path(folder, "folded.onnx"))
+        session(graph, options)
+        folded = onnx.load(file)
+    standard = [each for each in folded.opset_import if not each.domain]
+    del folded.opset_import[:]  # It lists all of its own domains, though none is used.
+    folded.opset_import.extend(standard)
+    return folded
+
+
+def session(
+    graph: onnx.ModelProto, options: onnxruntime.SessionOptions | None = None
+) -> onnxruntime.InferenceSession:
+    """Returns the graph, ready to run on the CPU."""
+    options = options or onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # This leaves only errors.
+    return onnxruntime.InferenceSession(
+        graph.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+
+
+def check(exported: Exported, graph: onnx.ModelProto) -> float:
     """Returns the largest difference between onnxruntime and JAX, and refuses a large one."""
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    pixels = _trial_photos(model)
+    ready, pixels = session(graph), _trial_photos(exported.model)
     with jax.default_matmul_precision("highest"):
-        wanted = jax.jit(functools.partial(outputs, model))(model.variables, pixels)
+        wanted = jax.jit(exported.__call__)(exported.model.variables, pixels)
     difference = np.max(
         [
-            np.abs(found - wanted[name][:count]).max()
+            np.abs(found - wanted[name][:count]).max() / max(np.abs(wanted[name]).max(), 1)
             for count in (len(pixels), 1)
             for name, found in zip(
-                wanted, session.run(list(wanted), {"pixels": pixels[:count]}), strict=True
+                wanted, ready.run(list(wanted), {"pixels": pixels[:count]}), strict=True
             )
         ]
     )
@@ -79,7 +123,43 @@ def check(model: Model, graph: bytes) -> float:
     return float(difference)
 
 
+def finish(graph: onnx.ModelProto, model: Model, corrections: Sequence[float] = ()) -> None:
+    """Gives the graph its "distance" and its description, and removes its internal outputs.
+
+    The `corrections` multiply the familiarity's scores.
+    """
+    body, make_node = graph.graph, onnx.helper.make_node
+    public = [output for output in body.output if not output.name.startswith(INTERNAL)]
+    if familiarity := model.familiarity:
+        # With each score's limit scaled to the radius, one comparison decides for all.
+        scales = familiarity.radius / np.array(familiarity.limits) * (list(corrections) or 1)
+        constants = {
+            "score_scales": scales.astype(np.float32),
+            "score_axis": np.array([1], np.int64),
+        }
+        body.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
+        body.node.append(make_node("Mul", [SCORES, "score_scales"], ["scaled_scores"]))
+        body.node.append(
+            make_node("ReduceMax", ["scaled_scores", "score_axis"], ["distance"], keepdims=0)
+        )
+        public.append(
+            onnx.helper.make_tensor_value_info("distance", onnx.TensorProto.FLOAT, ["batch"])
+        )
+    del body.output[:]
+    body.output.extend(public)
+    onnx.helper.set_model_props(graph, {"cdnet": json.dumps(model_folder.describe(model))})
+
+
+def seconds_a_photo(graph: onnx.ModelProto, model: Model) -> float:
+    """Returns the median time that the graph takes for one photo, on one core."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    ready, inputs = session(graph, options), {"pixels": _trial_photos(model)[:1]}
+    return statistics.median(timeit.repeat(lambda: ready.run(None, inputs), number=1, repeat=5))
+
+
 def _trial_photos(model: Model) -> np.ndarray:
+    """Returns three synthetic leaves at the model's size."""
     rng = np.random.default_rng(0)
     diseases = list(synthetic.DISEASES)[1:]
     return np.stack(

@@ -198,6 +198,15 @@ def saved_model(model: ModelLike, precision: str | None = None) -> Model:
     return dataclasses.replace(saved, precision=precision or saved.precision)
 
 
+def run_of(model: ModelLike) -> UPath | None:
+    """Returns the folder of the run that a model is given by, or lies in, if there is one."""
+    if isinstance(model, Predictor):
+        return None
+    folder = paths.as_path(model)
+    candidates = [folder, folder.parent] if folder.name == "model" else [folder]
+    return next(filter(outputs.run_description, candidates), None)
+
+
 def _stacked(photos: Sequence[decode.Pixels]) -> np.ndarray:
     return np.stack([decode.pad_to_square(pixels) for pixels in photos])
 

@@ -11,7 +11,7 @@ from upath import UPath
 
 from cdnet import config as configs
 from cdnet import tasks
-from cdnet.data import catalog, dataset, sources, splits
+from cdnet.data import catalog, dataset, sources, splits, unlabelled
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Listing, splits_by_source
 from cdnet.data.photos import masks
@@ -86,7 +86,8 @@ def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts 
     listing = dataset.with_classes(listing, settings)
     listing = task.select(listing, Architecture.from_config(config).head)
     listing = dataset.for_folds(listing) if settings.folds else listing
-    data = dataset.survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
+    survey = unlabelled.survey if config.model.teacher else dataset.survey
+    data = survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
     _log_unused_fractions(settings, set.intersection(*splits_by_source(listing.photos).values()))
     return task, data.with_masks(settings.mask_colours, hosts).as_source(note)

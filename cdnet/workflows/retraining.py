@@ -81,7 +81,7 @@ def _has_data(run: UPath, data: Dataset) -> bool:
     if source := described["data"].get("source_fingerprint"):
         return source == data.source_fingerprint
     # A run of format 1 knows its data only together with the split.
-    return bool(run_split.restore(data, Trial.stored("", run).config, [run]))
+    return bool(run_split.restore(data, configs.of_run(run), [run]))
 
 
 def _has_results(folder: UPath) -> bool:

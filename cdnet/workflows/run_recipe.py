@@ -27,6 +27,7 @@ def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
         network = model_folder.load(paths.as_path(config.model.start_from)).architecture
         earlier = {"model.backbone": network.backbone_name, "model.head": network.head_name}
     photos = len(dataset.without_own_test(data.photos))
+    photos += sum(len(group.photos) for group in data.unlabelled)
     if not (chosen := recipes.choose(configs.flatten(config), photos, earlier)):
         log.info("Recipe: none is made for this network, so the config's settings stand")
         return apply(config, SWITCHED_OFF)

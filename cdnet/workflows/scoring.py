@@ -119,6 +119,8 @@ def run_subject(config: ConfigDict, task: Task) -> dict[str, str]:
         origin = "It started from pretrained weights" + (model.weights and f" ({model.weights})")
     else:
         origin = "It was not pretrained: all weights started at random"
+    if model.teacher:
+        origin += f". Its teacher was {model.teacher}"
     if config.train.freeze_backbone:
         blocks = config.train.tuned_blocks
         origin += ". The backbone was frozen" + f", but for its last blocks ({blocks})" * bool(

@@ -5,7 +5,6 @@ import io
 import ipaddress
 import socket
 import threading
-import zlib
 from typing import Any
 
 import flask
@@ -13,20 +12,17 @@ import numpy as np
 import waitress.server
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from cdnet.model_folder import Model
 from cdnet.report import pages
 from cdnet.runtime import tables
 from cdnet.runtime.console import log
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.answers import Answer, Options
 from cdnet.tasks.base import Task
-from cdnet.training.checkpoints import checksum
-from cdnet.workflows import scoring
+from cdnet.workflows import diagnosis_page
+from cdnet.workflows.diagnosis_page import PICTURE_SIDE, TOP
 from cdnet.workflows.predictor import Predictor
 
 MAX_UPLOAD = 64 * 2**20  # The limit on one request, in bytes.
-TOP = 3
-PICTURE_SIDE = 1024
 HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
@@ -59,8 +55,10 @@ def make_app(predictor: Predictor, model_name: str, hosts: list[str] | None) -> 
     app = flask.Flask("cdnet.report")
     app.config |= {"MAX_CONTENT_LENGTH": MAX_UPLOAD, "TRUSTED_HOSTS": hosts}
     model, one_at_a_time = predictor.model, threading.Lock()
-    description = _description(model, model_name)
-    page = pages.render("serve.html", title=model.task.page_title, model=description)
+    description = diagnosis_page.describe(model, model_name) | {"largest_file": MAX_UPLOAD}
+    page = pages.render(
+        "serve.html", title=model.task.page_title, model=description, on_device=False
+    )
 
     @app.get("/")
     def index() -> str:
@@ -100,23 +98,6 @@ def make_app(predictor: Predictor, model_name: str, hosts: list[str] | None) -> 
         return response
 
     return app
-
-
-def _description(model: Model, name: str) -> dict[str, Any]:
-    """Returns what the page knows of a model. Its name ends in a checksum of what it has learnt."""
-    task = model.task
-    version = zlib.crc32(repr(task).encode(), checksum(model.variables))
-    return {
-        "name": f"{name} ({version:08x})",
-        "title": task.page_title,
-        "network": scoring.network_words(model.architecture),
-        "classes": task.class_names,
-        "labels_a_photo": task.labels_a_photo,
-        "columns": task.columns(Options()),
-        "legend": task.page_legend,
-        "cautions": model.cautions(),
-        "largest_file": MAX_UPLOAD,
-    }
 
 
 def _described(answer: Answer, task: Task) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from upath import UPath
 
 from cdnet import config as configs
 from cdnet.evaluation import comparison
-from cdnet.runtime import outputs, paths, tables
+from cdnet.runtime import paths, tables
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.base import PhotoScore, Task
 from cdnet.training.history import Row
@@ -31,8 +31,7 @@ class Trial:
     @classmethod
     def stored(cls, row: str, folder: UPath) -> "Trial":
         """Returns the trial of a run that exists, with the settings that it has stored."""
-        settings = paths.read_json(folder / outputs.RUN_DESCRIPTION)["config"]
-        return cls(row, configs.resolve(configs.flatten(settings)), folder)
+        return cls(row, configs.of_run(folder), folder)
 
     def __str__(self) -> str:
         return f"{self.row}, seed {self.config.seed}"

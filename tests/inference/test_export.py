@@ -55,7 +55,7 @@ def test_every_architecture(settings):
     temperature = float(np.abs(logits).max()) / 2
     task = Classification(list("abc"), temperature, Grades(["1", "2"], outputs=2))
     model = Model(network.architecture, task, variables)
-    session = onnxruntime.InferenceSession(export.convert(model))
+    session = export.session(export.convert(export.Exported(model)))
     (found,) = session.run(["probabilities"], {"pixels": pixels})
     np.testing.assert_allclose(found, jax.nn.softmax(logits / temperature), atol=1e-4)
 
@@ -94,7 +94,7 @@ def test_a_lesion_model_on_a_padded_photo(measurer, masked, tmp_path):
 def test_a_graph_that_differs_is_not_written(classifier, tmp_path, monkeypatch, capsys):
     model = model_folder.load(paths.as_path(classifier))
     model.variables["params"]["classifier"]["bias"] = np.float32([0.1, 0, 0, -0.1])
-    wrong = export.convert(model)
+    wrong = export.convert(export.Exported(model))
     monkeypatch.setattr(export, "convert", lambda _: wrong)
     assert main(["export", str(classifier), f"--out={tmp_path}"]) == 2
     assert "differs" in capsys.readouterr().err

@@ -96,6 +96,6 @@ def test_it_trains_freezes_explains_and_exports(name):
     # Random weights give logits of any size. A saturated softmax would hide every difference.
     temperature = float(np.abs(whole.logits).max()) / 2
     model = Model(network.architecture, type(task)(list("abc"), temperature), variables)
-    session = export.onnxruntime.InferenceSession(export.convert(model))
+    session = export.session(export.convert(export.Exported(model)))
     (found,) = session.run(["probabilities"], {"pixels": pixels})
     np.testing.assert_allclose(found, jax.nn.softmax(whole.logits / temperature), atol=1e-4)

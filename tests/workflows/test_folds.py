@@ -12,7 +12,7 @@ from cdnet.inference import features
 from cdnet.main import main
 from cdnet.runtime import paths
 from cdnet.sweeps import grid
-from cdnet.workflows import train
+from cdnet.workflows import train, training_run
 from tests.helpers import (
     LESIONS,
     SMALL,
@@ -140,7 +140,7 @@ def test_a_sweeps_row_with_more_folds_does_not_take_those_of_another(
 def test_more_epochs_that_are_cut_short_leave_no_stale_figures(run, photos, tmp_path, monkeypatch):
     folder = shutil.copytree(run, tmp_path / "run")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(train._Training, "run", lambda self: 1 / 0)
+        patch.setattr(training_run.Training, "run", lambda self: 1 / 0)
         main(train_words(photos, folder, FOLDS | {"train.epochs": 2}))
     with pytest.raises(cdnet.UserError, match="no finished run"):
         cdnet.open_run(folder)

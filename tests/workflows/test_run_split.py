@@ -237,5 +237,5 @@ def test_they_are_dropped_from_the_datas_own_test_split(classifier, leaves, tmp_
     assert "learnt from every photo of the data's test split" in capsys.readouterr().err
     (tmp_path / "data/test/synthetic rust/new.png").write_bytes(encoded(leaf(99)))
     assert main(words) == 0
-    assert "start_from learnt from, skipped: 59" in capsys.readouterr().err
+    assert "an earlier model learnt from, skipped: 59" in capsys.readouterr().err
     assert read_metrics(tmp_path / "run")["test"]["count"] == 1

@@ -26,8 +26,8 @@ OWN = "cdnet's own pictures, runs and results"
 BROKEN = "Links that lead nowhere"
 LINKS = "Links to a folder that is above them or is read anyway"
 
-# This matches the pictures that cdnet writes to explain its predictions.
-_PICTURE = re.compile(r".+\.(heat\.jpg|panels\.jpg|overlay\.jpg|\w+\.mask\.png)")
+# This matches the pictures that cdnet writes to explain its predictions, and a web page's icons.
+_PICTURE = re.compile(r".+\.(heat\.jpg|panels\.jpg|overlay\.jpg|\w+\.mask\.png|cdnet-icon\.png)")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -142,6 +142,7 @@ def _joined(listings: Sequence[Listing]) -> Listing:
         f"{layouts} in {some(tables)}",
         tuple(tables),
         labelled_by="tables",
+        unlabelled_rows=tuple(row for listing in listings for row in listing.unlabelled_rows),
     )
     for listing in listings:
         result = result.skipping(listing.skipped)

@@ -108,6 +108,7 @@ def read(
         class_columns=frozenset(columns.class_columns),
         skipped={UNLABELLED: [name for name, (_, photo) in listed.items() if not photo.label]},
         labelled_by="tables",
+        unlabelled_rows=tuple(photo for _, photo in listed.values() if not photo.label),
     )
 
 

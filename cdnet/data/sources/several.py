@@ -84,6 +84,11 @@ def join(listings: dict[str, Listing]) -> Listing:
         tuple(f"{source}/{name}" for source, each in listings.items() for name in each.tables),
         skipped,
         any(listing.lacks_leaf_map for listing in listings.values()),
+        unlabelled_rows=tuple(
+            dataclasses.replace(row, name=f"{source}/{row.name}")
+            for source, listing in listings.items()
+            for row in listing.unlabelled_rows
+        ),
     )
 
 

@@ -39,10 +39,10 @@ def read(name: str) -> Listing:
     for split, source in records.sources.items():
         for index in range(len(source)):
             example, photo = source[index], f"{split}/{index}"
+            records.checksums[photo] = str(zlib.crc32(example[image_key]))
             if not split_named(split) or example[label_key] < 0:
                 ignored.append(photo)
             else:
-                records.checksums[photo] = str(zlib.crc32(example[image_key]))
                 photos.append(Photo(photo, classes[example[label_key]], split_named(split)))
     if not photos:
         raise UserError(f"tfds:{name} holds no labelled photos in a train, val or test split.")

@@ -42,6 +42,7 @@ class Head(nn.Module):
     keys: ClassVar[dict[str, Key]] = FINE_TUNING_KEYS | FREEZING_KEYS
     freezes_backbone: ClassVar[bool] = False
     only_pools: ClassVar[bool] = False  # Whether its output is made of means of the map's cells.
+    averages_cells: ClassVar[bool] = False  # Whether it is just their plain mean.
     size_multiple: ClassVar[int] = 1  # The image size must be a multiple of this.
 
     @classmethod

@@ -12,6 +12,7 @@ from cdnet.models.layers import EVIDENCE, Maps, watch
 
 class LinearHead(Head):
     only_pools: ClassVar[bool] = True
+    averages_cells: ClassVar[bool] = True
 
     @nn.nowrap
     def reduce_for_cache(self, feature_map: Maps) -> Maps:

@@ -4,13 +4,14 @@ import { $, counted, download, element } from "../dom.js";
 import { Cards } from "./cards.js";
 import { labelledPhotos, table } from "./downloads.js";
 import { droppedPhotos } from "./dropped.js";
+import { Unavailable } from "./failures.js";
 import { Results, statusOf } from "./results.js";
-import { diagnose, Unavailable } from "./server.js";
 import { Viewer } from "./viewer.js";
 
 const ADDED_BETWEEN_DRAWINGS = 50;
 
 let model = JSON.parse($("#model").textContent);
+let diagnose;
 let isWorking = false;
 const toAskAgain = new Set();
 const results = new Results();
@@ -189,5 +190,9 @@ addEventListener(
   (event) => !results.areKept && results.all.length > 0 && event.preventDefault(),
 );
 
-drawModel(model);
-opened.then(start);
+/** Starts the page, with a function such as `diagnose` of `server.js`. */
+export function openPage(diagnosing) {
+  diagnose = diagnosing;
+  drawModel(model);
+  opened.then(start);
+}

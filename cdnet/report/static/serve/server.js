@@ -1,10 +1,9 @@
 // Diagnose photos on the server of `cdnet serve`. No other module knows that there is one.
 
+import { contents, Unavailable } from "./failures.js";
+
 const PATIENCE_MS = 60_000;
 const SLOWEST_UPLOAD = 100; // In bytes a millisecond. A large file gets that much more time.
-
-/** A failure that the next photo would meet too. */
-export class Unavailable extends Error {}
 
 /**
  * Returns the `answer` for a photo and the `model` that gave it, whose last description is given.
@@ -16,6 +15,7 @@ export async function diagnose(file, model) {
       `The file is larger than ${model.largest_file / 2 ** 20} MB. Save a smaller copy.`,
     );
   }
+  // The file is read first, since a failed upload does not say whether the file or network failed.
   const body = new FormData();
   body.append("photo", await contents(file), "photo");
   const signal = AbortSignal.timeout(PATIENCE_MS + Math.round(file.size / SLOWEST_UPLOAD));
@@ -34,15 +34,4 @@ export async function diagnose(file, model) {
   if (response.status === 413)
     throw new Error("The file is too large for the server. Save a smaller copy.");
   throw new Error(`The server gave no answer (error ${response.status}). Try again in a moment.`);
-}
-
-/** Reads a file first, since a failed upload does not say whether the file or the network failed. */
-async function contents(file) {
-  try {
-    return new Blob([await file.arrayBuffer()]);
-  } catch {
-    throw new Error(
-      "The file could not be opened. It may have moved: remove it, and add it again.",
-    );
-  }
 }
