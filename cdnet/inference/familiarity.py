@@ -67,7 +67,10 @@ class Familiarity:
         return [distance, self.novelty(result.features)] if self.novelty else [distance]
 
     def compact(self) -> "Familiarity":
-        """Returns an approximation for `scores` that takes half a megabyte at 8 bits a number."""
+        """Returns an approximation for `scores` that takes half a megabyte at 8 bits a number.
+
+        The novelty of very wide features, such as the attention head's, takes more.
+        """
         compact = dataclasses.replace(
             self, novelty=self.novelty and self.novelty.within(COMPACT_NUMBERS)
         )

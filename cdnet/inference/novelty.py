@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 DIRECTIONS = 256  # The covariance is kept along this many of its principal directions.
+LEAST_DIRECTIONS = 160  # Far fewer would leave the classes' own variance in the distances.
 SHRINKAGE = 3e-4  # This share of the covariance's trace is added to the variance in any direction.
 KNOWN_SHARE = 0.95  # At least this share of the val photos has a novelty within the limit.
 LEAST_LIMIT = 0.05  # Where a class's photos are all but the same, rounding must not decide.
@@ -46,8 +47,8 @@ class Novelty:
         return dataclasses.replace(novelty, limit=max(float(limit), LEAST_LIMIT))
 
     def within(self, numbers: int) -> Self:
-        """Returns it with only the largest directions, so that it holds about this many numbers."""
-        count = max(numbers // self.means.shape[1] - len(self.means), 1)
+        """Returns it with only the largest directions, to fit into this many numbers if it can."""
+        count = max(numbers // self.means.shape[1] - len(self.means), LEAST_DIRECTIONS)
         return dataclasses.replace(self, directions=self.directions[-count:])
 
     def __call__(self, features: Any) -> Any:

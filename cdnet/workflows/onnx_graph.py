@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import json
+import math
 import statistics
 import tempfile
 import timeit
@@ -73,7 +74,33 @@ def convert(exported: Exported) -> onnx.ModelProto:
             input_names=["pixels"],
             output_names=names,
         )
-    return _folded(graph)
+    graph = _folded(graph)
+    return _folded(graph) if _name_activations(graph.graph) else graph
+
+
+def _name_activations(body: onnx.GraphProto) -> bool:
+    """Turns a maximum with 0 into Relu, and a minimum with a number into Clip. Returns if any was.
+
+    Runtimes and the quantiser merge only those operators into the convolution before them.
+    """
+    numbers = {
+        tensor.name: onnx.numpy_helper.to_array(tensor).item()
+        for tensor in body.initializer
+        if math.prod(tensor.dims) == 1 and tensor.data_type == onnx.TensorProto.FLOAT
+    }
+    is_changed = False
+    for node in body.node:
+        constants = [name for name in node.input if name in numbers]
+        if node.op_type not in ("Max", "Min") or len(node.input) != 2 or len(constants) != 1:
+            continue
+        (x,), limit = set(node.input) - set(constants), numbers[constants[0]]
+        if node.op_type == "Max" and limit == 0:
+            node.op_type, node.input[:], is_changed = "Relu", [x], True
+        elif node.op_type == "Min":
+            scalar = onnx.numpy_helper.from_array(np.float32(limit), f"{node.output[0]}.limit")
+            body.initializer.append(scalar)
+            node.op_type, node.input[:], is_changed = "Clip", [x, "", scalar.name], True
+    return is_changed
 
 
 def _folded(graph: onnx.ModelProto) -> onnx.ModelProto:
@@ -133,11 +160,9 @@ def finish(graph: onnx.ModelProto, model: Model, corrections: Sequence[float] = 
     if familiarity := model.familiarity:
         # With each score's limit scaled to the radius, one comparison decides for all.
         scales = familiarity.radius / np.array(familiarity.limits) * (list(corrections) or 1)
-        constants = {
-            "score_scales": scales.astype(np.float32),
-            "score_axis": np.array([1], np.int64),
-        }
-        body.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in constants.items())
+        as_tensor = onnx.numpy_helper.from_array
+        body.initializer.append(as_tensor(scales.astype(np.float32), "score_scales"))
+        body.initializer.append(as_tensor(np.array([1], np.int64), "score_axis"))
         body.node.append(make_node("Mul", [SCORES, "score_scales"], ["scaled_scores"]))
         body.node.append(
             make_node("ReduceMax", ["scaled_scores", "score_axis"], ["distance"], keepdims=0)

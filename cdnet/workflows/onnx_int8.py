@@ -76,10 +76,10 @@ def _with_int8_convolutions(graph: onnx.ModelProto, photos: _Calibration) -> onn
             photos,
             op_types_to_quantize=["Conv", "Relu", "Clip"],
             per_channel=True,
-            # With signed weights, the sums saturate on x86 processors that lack VNNI.
+            reduce_range=True,  # With all 8 bits, sums saturate on x86 processors that lack VNNI.
             activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QUInt8,
-            extra_options={"WeightSymmetric": True, "CalibMovingAverage": True},
+            weight_type=quantization.QuantType.QInt8,
+            extra_options={"CalibMovingAverage": True},
         )
         return onnx.load(result)
 

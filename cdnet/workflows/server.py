@@ -78,7 +78,7 @@ def make_app(predictor: Predictor, model_name: str, hosts: list[str] | None) -> 
                 answer = dataclasses.replace(answer, image=file.filename or answer.image)
                 described.append(_described(answer, model.task))
         rows = [each["row"] for each in described]
-        tables.stream(text := io.StringIO(), description["columns"], rows)
+        tables.stream(text := io.StringIO(), model.task.columns(Options()), rows)
         return {
             "answers": described,
             "cautions": model.cautions(),

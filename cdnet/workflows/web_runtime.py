@@ -70,6 +70,7 @@ def _fetch(folder: UPath) -> None:
                 f"npm could not fetch {PACKAGE}: {said}\nTry again. Or: {BY_HAND}"
             ) from error
         with tarfile.open(next(Path(at).glob("*.tgz"))) as archive:
-            archive.extractall(at, [f"package/dist/{name}" for name in FILES], filter="data")
+            members = [archive.getmember(f"package/dist/{name}") for name in FILES]
+            archive.extractall(at, members, filter="data")
         for name, content in _checked(paths.as_path(Path(at, "package", "dist"))).items():
             paths.write_atomically(folder / name, content)

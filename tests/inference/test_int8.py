@@ -53,11 +53,14 @@ def test_the_printed_accuracies_are_the_runs_and_the_files(run, leaves, tmp_path
     assert exported.cost.before == run.metrics["val"]["accuracy"] > 0.5
     assert exported.cost.after >= exported.cost.before - 0.1
     assert f"Accuracy on {len(val)} val photos" in str(exported) and "ms a photo" in str(exported)
-    radius = run.model.model.familiarity.radius
-    noise = np.random.default_rng(0).integers(0, 2, (1, 32, 32, 3), np.uint8) * 255
-    assert (distances > radius).mean() < 0.2 and session.run(["distance"], {"pixels": noise})[
-        0
-    ] > radius
+    familiarity = run.model.model.familiarity
+    others = [np.full((32, 32, 3), colour, np.uint8) for colour in ((0, 0, 255), (255, 0, 255))]
+    is_far = [*distances, *session.run(["distance"], {"pixels": np.stack(others)})[0]] > np.float32(
+        familiarity.radius
+    )
+    statuses = [answer.status == "unfamiliar" for answer in run.model.predict(pixels + others)]
+    assert (is_far == statuses).mean() > 0.85
+    assert list(is_far[-2:]) == statuses[-2:] and any(statuses[-2:])
 
 
 def test_a_large_loss_is_refused_unless_it_is_accepted(run, tmp_path, monkeypatch, capsys):
@@ -109,8 +112,8 @@ def test_options_that_would_not_be_used_and_a_model_without_its_run(run, tmp_pat
             cdnet.export(model, tmp_path, **options)
 
 
-@pytest.mark.parametrize("width", [960, 3456])
-def test_the_compact_familiarity_fits_and_ranks_photos_alike(width):
+@pytest.mark.parametrize("width, most", [(960, 480_000), (3456, 850_000)])
+def test_the_compact_familiarity_fits_and_ranks_photos_alike(width, most):
     rng, labels = np.random.default_rng(0), np.arange(1200) % 12
     factors = (
         rng.normal(size=(1200, 60)) * rng.uniform(0.3, 1.5, (1200, 1)) + 3 * np.eye(60)[labels]
@@ -120,6 +123,6 @@ def test_the_compact_familiarity_fits_and_ranks_photos_alike(width):
     whole = Familiarity(x[:1000], 0.5, Novelty.fit(x[:1000], labels[:1000], x[1000:]))
     compact, new = whole.compact(), Result(None, {}, x[1000:], {}, {}, features=x[1000:])
     arrays = compact.embeddings, compact.basis, compact.novelty.directions, compact.novelty.means
-    assert sum(array.size for array in arrays) <= 480_000
+    assert sum(array.size for array in arrays) <= most
     for before, after in zip(whole.scores(new), compact.scores(new), strict=True):
         assert np.corrcoef(before, after)[0, 1] > 0.9

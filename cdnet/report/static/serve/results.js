@@ -14,7 +14,8 @@ export class Results {
 
   async open() {
     await this.#storing(async () => {
-      const request = indexedDB.open(`cdnet ${location.pathname}`);
+      // A page and its index.html are one, and two pages on a host are not.
+      const request = indexedDB.open(`cdnet ${new URL(".", location).pathname}`);
       request.onupgradeneeded = () =>
         request.result.createObjectStore(STORE, { keyPath: "key", autoIncrement: true });
       await new Promise((onsuccess, onerror) => Object.assign(request, { onsuccess, onerror }));
