@@ -1,7 +1,7 @@
 """Find the photos without a label that a student can learn from, with its teacher's answers."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cdnet.data import dataset, splits
 from cdnet.data.dataset import Dataset, Unlabelled
@@ -11,11 +11,19 @@ from cdnet.runtime.hosts import Hosts
 
 
 def survey(
-    listing: Listing, size: int, keep_aspect: bool, skipped: Mapping[str, str], hosts: Hosts
+    listing: Listing,
+    reserved: Sequence[Photo],
+    size: int,
+    keep_aspect: bool,
+    skipped: Mapping[str, str],
+    hosts: Hosts,
 ) -> Dataset:
-    """Does what `dataset.survey` does, and gives the data its unlabelled photos too."""
+    """Does what `dataset.survey` does, and gives the data its unlabelled photos too.
+
+    The `reserved` test photos are not in the listing, and their fellows must not be learnt either.
+    """
     extra = {photo.name: photo for photo in _candidates(listing)}
-    everything = dataclasses.replace(listing, photos=[*listing.photos, *extra.values()])
+    everything = dataclasses.replace(listing, photos=[*listing.photos, *reserved, *extra.values()])
     data = dataset.survey(everything, size, keep_aspect, skipped, hosts)
     groups = [
         Unlabelled(own, [photo.name for photo in group if photo.name not in extra])
@@ -25,7 +33,7 @@ def survey(
     left = [name for name in listing.skipped.get(UNLABELLED, []) if name not in extra]
     listing = dataclasses.replace(listing, skipped=listing.skipped | {UNLABELLED: left})
     data = dataclasses.replace(data, listing=listing, unlabelled=sorted(groups))
-    return data.with_photos([photo for photo in data.photos if photo.name not in extra])
+    return data.with_photos([photo for photo in listing.photos if photo.name in data.cache.places])
 
 
 def _candidates(listing: Listing) -> list[Photo]:

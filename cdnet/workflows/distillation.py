@@ -3,12 +3,15 @@
 The teacher sees each photo once, without augmentation, so it adds little to the time of a run.
 """
 
+import dataclasses
+
 import numpy as np
 from ml_collections import ConfigDict
 
 from cdnet import config as configs
 from cdnet import model_folder
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import NO_CLASS
 from cdnet.runtime import paths
 from cdnet.runtime.console import log, some
 from cdnet.runtime.devices import Devices
@@ -40,15 +43,30 @@ def examples(config: ConfigDict, data: Dataset, devices: Devices) -> fit.Example
             "model.teacher has been replaced by one that learnt from this run's val or test "
             "photos. Put the earlier one back, or choose another --workdir."
         )
-    photos, labelled = data.training_photos(), len(data.split("train"))
-    log.info(
-        "The teacher answers %s labelled and %s unlabelled photos",
-        f"{labelled:,}",
-        f"{len(photos) - labelled:,}",
-    )
     # With the settings of its own run, it reuses that run's frozen features.
-    run = predictor.run_of(config.model.teacher)
-    own = configs.of_run(run) if run else config
-    results = earlier_models.runner(teacher, data, photos, own, devices)(photos)
-    taught, logits = zip(*map(teacher.task.teach, photos, results), strict=True)
-    return fit.Examples(list(taught), {"teacher": np.stack(logits)})
+    run, photos = predictor.run_of(config.model.teacher), data.training_photos()
+    runner = earlier_models.runner(
+        teacher, data, photos, configs.of_run(run) if run else config, devices
+    )
+    results = dataclasses.replace(runner, familiarity=teacher.familiarity)(photos)
+    taught, logits, unfamiliar = [], [], []
+    for photo, result in zip(photos, results, strict=True):
+        if photo.label == NO_CLASS and result.is_unfamiliar:
+            unfamiliar.append(photo.name)
+        else:
+            labelled, own = teacher.task.teach(photo, result)
+            taught.append(labelled)
+            logits.append(own)
+    if extra := [photo.name for photo in taught[len(data.split("train")) :]]:
+        log.info(
+            "Unlabelled photos that take the teacher's answers: %s (%s)",
+            f"{len(extra):,}",
+            some(extra, 3),
+        )
+    if unfamiliar:
+        log.warning(
+            "Unlabelled photos that it finds unfamiliar, skipped: %s (%s)",
+            f"{len(unfamiliar):,}",
+            some(unfamiliar, 3),
+        )
+    return fit.Examples(taught, {"teacher": np.stack(logits)})

@@ -33,9 +33,13 @@ def inherit(data: Dataset, config: ConfigDict, devices: Devices) -> Dataset:
     for folder in folders:
         outputs.check_has_one_model(folder)
         learnt |= _training_digests(model_folder.load(folder), data, config, devices)
-    joined = [[*(p.name for p in each.photos), *each.fellows] for each in data.unlabelled]
-    groups = (set(map(data.cache.digest, names)) for names in data.findings.duplicates + joined)
-    return data.inheriting(learnt.union(*(group for group in groups if group & learnt)))
+    groups = ({data.cache.digest(name) for name in group} for group in data.findings.duplicates)
+    learnt = learnt.union(*(group for group in groups if group & learnt))
+    # Copies that have no label here are missing from those groups.
+    for group in data.unlabelled:
+        if any(data.cache.digest(photo.name) in learnt for photo in group.photos):
+            learnt.update(map(data.cache.digest, group.fellows))
+    return data.inheriting(learnt)
 
 
 def _training_digests(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cdnet.workflows.onnx_int8 import Cost
 
 GRAPH = "model.onnx"
+LARGE_FOR_PHONES = 50 * 10**6  # In bytes.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -94,12 +95,15 @@ def export(
     onnx_graph.finish(graph, saved, corrections)
 
     content = graph.SerializeToString()
-    outputs.write(folder / GRAPH, content)
     outputs.write_json(folder / f"{GRAPH}.json", model_folder.describe(saved))
     page = None
     if is_web:
         name = diagnosis_page.model_name(model) + ", int8" * is_int8
         page = web_export.write(folder, saved, name, {GRAPH: content} | runtime_files)
+        if len(content) > LARGE_FOR_PHONES:
+            log.warning("This model may be too large and slow for a phone. See --config=phone.")
+    else:
+        outputs.write(folder / GRAPH, content)
     seconds = onnx_graph.seconds_a_photo(graph, saved)
     return Export(folder / GRAPH, difference, len(content), seconds, cost, page)
 

@@ -31,7 +31,7 @@ from cdnet.workflows import initial_weights
 
 
 class Examples(NamedTuple):
-    """The photos that a run learns from, in the order of `Dataset.training_photos`."""
+    """The photos that a run learns from. They are among `Dataset.training_photos`."""
 
     photos: list[Photo]
     columns: Mapping[str, np.ndarray] = {}  # Any fields of a batch besides the task's targets.
@@ -135,7 +135,7 @@ def cached_inputs(config: ConfigDict, network: Network, frozen: Variables, data:
     if not network.cut:
         return data.cache
     held_out = [*data.split("val"), *data.split("test")]
-    views = [*_training_views(config, data), *(photo.name for photo in held_out)]
+    views = [*_views(config, data.training_photos()), *(photo.name for photo in held_out)]
     augmentation = Augmentation.from_config(config.augment)
     return features.build(network, frozen, data.cache, views, augmentation, all_hosts.group())
 
@@ -151,9 +151,9 @@ def make_batches(
     """Returns the batches, in which each view of a training photo is one example."""
     targets = task.targets(data, examples.photos * config.train.views, config)
     extra = {name: np.concatenate([x] * config.train.views) for name, x in examples.columns.items()}
-    columns = {"inputs": Column(inputs, _training_views(config, data)), **targets, **extra}
+    columns = {"inputs": Column(inputs, _views(config, examples.photos)), **targets, **extra}
     return TrainingBatches(columns, config.train.batch_size, config.seed, devices)
 
 
-def _training_views(config: ConfigDict, data: Dataset) -> list[features.View]:
-    return features.views_of([photo.name for photo in data.training_photos()], config.train.views)
+def _views(config: ConfigDict, photos: list[Photo]) -> list[features.View]:
+    return features.views_of([photo.name for photo in photos], config.train.views)

@@ -65,6 +65,7 @@ def convert(exported: Exported) -> onnx.ModelProto:
     size = model.architecture.image_size
     pixels = jax.ShapeDtypeStruct(("batch", size, size, 3), np.uint8)
     names = list(jax.eval_shape(exported, model.variables, _trial_photos(model)))
+    names.sort(key=lambda name: name == "class_maps")  # The usual outputs keep their places.
     with contextlib.redirect_stdout(io.StringIO()):  # Some versions print as they go.
         graph = jax2onnx.to_onnx(
             lambda pixels: tuple(map(exported(model.variables, pixels).get, names)),
@@ -167,8 +168,8 @@ def finish(graph: onnx.ModelProto, model: Model, corrections: Sequence[float] = 
         body.node.append(
             make_node("ReduceMax", ["scaled_scores", "score_axis"], ["distance"], keepdims=0)
         )
-        public.append(
-            onnx.helper.make_tensor_value_info("distance", onnx.TensorProto.FLOAT, ["batch"])
+        public.insert(
+            0, onnx.helper.make_tensor_value_info("distance", onnx.TensorProto.FLOAT, ["batch"])
         )
     del body.output[:]
     body.output.extend(public)

@@ -85,9 +85,15 @@ def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts 
     configs.check_all_used(config, task)
     listing = dataset.with_classes(listing, settings)
     listing = task.select(listing, Architecture.from_config(config).head)
-    listing = dataset.for_folds(listing) if settings.folds else listing
-    survey = unlabelled.survey if config.model.teacher else dataset.survey
-    data = survey(listing, settings.image_size, task.keeps_aspect, skipped, hosts)
+    whole, listing = listing, dataset.for_folds(listing) if settings.folds else listing
+    options = settings.image_size, task.keeps_aspect, skipped, hosts
+    if config.model.teacher:
+        listed = {photo.name for photo in listing.photos}
+        data = unlabelled.survey(
+            listing, [p for p in whole.photos if p.name not in listed], *options
+        )
+    else:
+        data = dataset.survey(listing, *options)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
     _log_unused_fractions(settings, set.intersection(*splits_by_source(listing.photos).values()))
     return task, data.with_masks(settings.mask_colours, hosts).as_source(note)

@@ -62,8 +62,7 @@ def _earlier_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
         )
     if (folds := stored["config"]["data"].get("folds", 0)) != config.folds:
         raise UserError(f"The run of data.split_from has data.folds={folds}. Set the same here.")
-    if other := [f"data.{k}" for k in SPLIT_KEYS if stored["config"]["data"][k] != config[k]]:
-        log.warning("With data.split_from, a changed %s applies only to new photos", some(other))
+    _warn_of_other_keys(stored, config, "data.split_from")
     earlier = known_splits(folder, data)
     if not earlier:
         raise UserError(
@@ -75,8 +74,24 @@ def _earlier_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
 
 def _teachers_splits(data: Dataset, config: ConfigDict) -> dict[str, str]:
     """Returns the splits that photos had in the run of any teacher. Folds cannot take them."""
-    run = predictor.run_of(config.model.teacher) if config.model.teacher else None
-    return known_splits(run, data) if run and not config.data.folds else {}
+    if not config.model.teacher:
+        return {}
+    run = predictor.run_of(config.model.teacher)
+    if not (run and _rows(run)) or config.data.folds:
+        log.warning(
+            "This run cannot take the split of model.teacher. The teacher's training photos stay "
+            "out of val and test, but its val photos may not."
+        )
+        return {}
+    _warn_of_other_keys(
+        paths.read_json(run / outputs.RUN_DESCRIPTION), config.data, "model.teacher"
+    )
+    return known_splits(run, data)
+
+
+def _warn_of_other_keys(stored: dict[str, Any], config: ConfigDict, source: str) -> None:
+    if other := [f"data.{k}" for k in SPLIT_KEYS if stored["config"]["data"][k] != config[k]]:
+        log.warning("With %s, a changed %s applies only to new photos", source, some(other))
 
 
 def known_splits(run: UPath, data: Dataset) -> dict[str, str]:

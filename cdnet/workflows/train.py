@@ -109,7 +109,7 @@ class _Job:
         self, folder: UPath, config: ConfigDict, data: Dataset, stored: dict[str, Any] | None
     ) -> Run:
         task = self.task_class.create(data, config)
-        if config.model.teacher:
+        if config.model.teacher and not stored:
             distillation.check(config, task)
         dataset.log_summary(data, str(task))
         plan = training_run.make_plan(config.train, task, data, folder)

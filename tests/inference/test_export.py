@@ -75,6 +75,8 @@ def test_the_manuals_script_gives_predicts_answer(classifier, tmp_path, monkeypa
     (answer,) = cdnet.load(classifier).predict("leaf.jpg")
     assert (name, unfamiliar) == (answer.prediction, str(answer.status == "unfamiliar"))
     assert float(confidence) == pytest.approx(answer.confidence, abs=1e-4)
+    names = [each.name for each in onnxruntime.InferenceSession("export/model.onnx").get_outputs()]
+    assert names == ["distance", "probabilities"]  # This is their order in version 0.1.0.
     described = json.loads(Path("export/model.onnx.json").read_text())
     assert described["class_names"] == cdnet.load(classifier).classes
 

@@ -44,8 +44,8 @@ def test_the_printed_accuracies_are_the_runs_and_the_files(run, leaves, tmp_path
     val = [row for row in read_csv(run.folder / "split.csv") if row["split"] == "val"]
     pixels = [decode.decode((leaves / row["image"]).open("rb"), 32).pixels for row in val]
     session = onnxruntime.InferenceSession(exported.path)
-    assert [output.name for output in session.get_outputs()] == ["probabilities", "distance"]
-    probabilities, distances = session.run(None, {"pixels": np.stack(pixels)})
+    assert [output.name for output in session.get_outputs()] == ["distance", "probabilities"]
+    distances, probabilities = session.run(None, {"pixels": np.stack(pixels)})
     found = [run.model.classes[index] for index in probabilities.argmax(-1)]
     assert exported.cost.after == np.mean(
         [a == row["label"] for a, row in zip(found, val, strict=True)]

@@ -1,10 +1,12 @@
 """A student of `model.teacher`: its loss, its split, and its unlabelled photos."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 import scipy
+from PIL import Image
 
 import cdnet
 from cdnet import config
@@ -48,10 +50,14 @@ def test_no_unlabelled_photo_leaks_from_val_or_test(tmp_path):
     learnt = {photo.name for photo in data.training_photos()}
     assert learnt == {"0.png", "1.png", "free.png", "fellow.png", "unlisted.png"}
     assert data.training_digests() == set(map(data.cache.digest, learnt))
+    settings.data.folds = 2  # The test photo is then in no fold, and its plot is still not learnt.
+    data = dataset.fold(dataset.into_folds(prepare.load_data(settings)[1], 2, 0), "fold-1")
+    learnt = {photo.name for photo in data.training_photos()}
+    assert "free.png" in learnt and not learnt & {"plot.png", "2.png"}
 
 
 @pytest.mark.slow
-def test_a_student_learns_from_unlabelled_photos_on_the_teachers_split(leaves, tmp_path):
+def test_a_student_learns_from_unlabelled_photos_on_the_teachers_split(leaves, tmp_path, capsys):
     settings = SMALL | {"train.epochs": 25, "data.image_size": 48, "data.split_seed": 5}
     teacher = cdnet.train("quickstart", leaves, tmp_path / "teacher", settings=settings)
     data, kept = shutil.copytree(leaves, tmp_path / "data"), set()
@@ -62,8 +68,10 @@ def test_a_student_learns_from_unlabelled_photos_on_the_teachers_split(leaves, t
         if row["split"] == "train" and row["label"] in kept:
             (data / row["image"]).rename(data / "unlabelled" / f"{row['digest']}.png")
         kept |= {row["label"]} if row["split"] == "train" else set()
+    Image.new("RGB", (48, 48), "blue").save(data / "unlabelled" / "logo.png")
     settings = SMALL | {"train.epochs": 20, "train.keep": "last", "model.teacher": teacher}
     student = cdnet.train("quickstart", data, tmp_path / "student", settings=settings)
+    assert re.search(r"unfamiliar, skipped: .*logo\.png", capsys.readouterr().err)
     assert splits(student.folder).items() < splits(teacher.folder).items()
     assert student.metrics["test"]["count"] == teacher.metrics["test"]["count"]
     alone = settings | {"model.teacher": "", "data.split_from": teacher, "train.epochs": 140}

@@ -8,8 +8,10 @@ import http.server
 import io
 import itertools
 import json
+import os
 import shutil
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -232,15 +234,18 @@ def test_a_lesion_model(measurer, masked, tmp_path, browser):
             model.predict(photos[-1], explain=True)[0].pictures["overlay"],
             photos[-1],
         )
+        old = (site / "index.html").read_bytes()
         cost = cdnet.export(measurer, site, format="web", precision="int8", max_loss=10).cost
         assert cost.measure == "Mean Dice"
 
-        # The visit after a new export fetches it, and the next one uses it.
-        page.reload()
-        page.evaluate("""async () => {
-            navigator.serviceWorker.ready.then((registration) => registration.update());
-            while (!(await (await fetch("index.html")).text()).includes("int8"));
-        }""")
+        # A host may serve the new model with the old page at first. That must not be stored.
+        new = (site / "index.html").read_bytes()
+        for content, words in ((old, "could not be fetched"), (new, "Reload the page to use it")):
+            (site / "index.html").write_bytes(content)
+            os.utime(site / "index.html", (time.time() + 100 * len(words),) * 2)
+            page.reload()
+            expect(page.locator("#readiness")).to_contain_text(words, timeout=60_000)
+            assert "int8" not in page.inner_text("#name")
         page.reload()
         assert "int8" in page.inner_text("#name")
         (row,) = answers(page, photos[-1:])

@@ -10,7 +10,12 @@ async function install() {
   const requests = Object.entries(FILES).map(
     ([name, integrity]) => new Request(name, { cache: "no-cache", integrity }),
   );
-  await (await caches.open(CACHE)).addAll(requests);
+  const cache = await caches.open(CACHE);
+  await cache.addAll(requests);
+  // Some hosts add to a page, so it has no hash. But it must be the one that names this model.
+  if (!(await (await cache.match("index.html")).text()).includes(FILES["model.onnx"])) {
+    throw new Error("The host still serves an earlier index.html.");
+  }
   await skipWaiting();
 }
 
