@@ -26,7 +26,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of photos with one label each")
     parser.add_argument("--keep", help="a folder in which to leave the runs")
+    parser.add_argument("--teacher", default="dinov2_base", help="the teacher's backbone")
+    parser.add_argument("--size", type=int, default=224, help="the students' image size")
     arguments = parser.parse_args()
+    large, small = {"model.backbone": arguments.teacher}, {"data.image_size": arguments.size}
     config = cdnet.config.load("custom", {"data.path": arguments.data, "data.val_fraction": 0.3})
     data = dataset.split(prepare.load_data(config)[1], config.data)
     photos = [photo for photo in data.photos if photo.split != "test"]
@@ -37,10 +40,10 @@ def main():
                 for p in photos
                 for is_labelled in [p.split == "val" or zlib.crc32(p.name.encode()) % every == 0]
             ]
-            teacher = train("custom", rows, Path(name, f"teacher-{every}"), {})
-            alone = train("phone", rows, Path(name, f"alone-{every}"), {})
+            teacher = train("custom", rows, Path(name, f"teacher-{every}"), large)
+            alone = train("phone", rows, Path(name, f"alone-{every}"), small)
             student = train(
-                "phone", rows, Path(name, f"student-{every}"), {"model.teacher": teacher}
+                "phone", rows, Path(name, f"student-{every}"), small | {"model.teacher": teacher}
             )
             labelled = sum(bool(label) for _, label, split in rows if split == "train")
             print(
