@@ -113,12 +113,14 @@ def measure(model: Model, graph: onnx.ModelProto, data: Dataset) -> tuple[Cost, 
     in_jax = scoring.runner(
         dataclasses.replace(model, precision="float32"), data, Devices(local=True)
     )
-    session, scores = onnx_graph.session(graph), {"before": list[Any](), "after": list[Any]()}
+    session = onnx_graph.session(graph)
+    scores_before, scores_after = list[Any](), list[Any]()  # Each photo's familiarity scores.
     names = [each.name for each in graph.graph.output if each.name.startswith(onnx_graph.INTERNAL)]
 
     def before(photos: Sequence[Photo]) -> Iterator[Result]:
         for result in in_jax(photos):
-            scores["before"] += [model.familiarity.scores(result)] if model.familiarity else []
+            if model.familiarity:
+                scores_before.append(model.familiarity.scores(result))
             yield result
 
     def after(photos: Sequence[Photo]) -> Iterator[Result]:
@@ -127,17 +129,19 @@ def measure(model: Model, graph: onnx.ModelProto, data: Dataset) -> tuple[Cost, 
                 arrays = session.run(names, {"pixels": data.cache.read([photo.name])})
                 flat = {name: array[0] for name, array in zip(names, arrays, strict=True)}
                 raw = unflatten_dict(flat, sep="/")["internal"]
-                scores["after"].append(raw.get("scores"))
-                yield Result(
-                    raw["logits"], raw.get("extra_logits", {}), None, raw.get("attention", {}), {}
-                )
+                scores_after.append(raw.get("scores"))
+                extra, attention = raw.get("extra_logits", {}), raw.get("attention", {})
+                yield Result(raw["logits"], extra, embedding=None, attention=attention, evidence={})
 
     old, new = (model.task.score(data, split, cast(Runner, run)).metrics for run in (before, after))
     main = next(each for each in model.task.measures if old[each.key] is not None)
     cost = Cost(main.title, split, len(data.split(split)), old[main.key], new[main.key])
     if split == "train" or not model.familiarity:  # Training photos are at no distance.
         return cost, []
-    wanted, found = (np.quantile(each, MATCHED_QUANTILE, axis=0) for each in scores.values())
-    return cost, np.divide(
-        wanted, found, out=np.ones_like(wanted), where=wanted * found > 0
-    ).tolist()
+    return cost, _corrections(scores_before, scores_after)
+
+
+def _corrections(before: list[Any], after: list[Any]) -> list[float]:
+    """Returns the factor that gives each score its earlier quantile, or 1 if either is 0."""
+    wanted, found = (np.quantile(each, MATCHED_QUANTILE, axis=0) for each in (before, after))
+    return np.divide(wanted, found, out=np.ones_like(wanted), where=wanted * found > 0).tolist()
