@@ -48,12 +48,14 @@ def predict(flags: Namespace) -> None:
         sys.stdout.reconfigure(errors="backslashreplace", newline="")  # type: ignore[union-attr]
         out = DummyTqdmFile(sys.stdout) if sys.stdout.isatty() else sys.stdout  # Above the bar.
     options = _flags(flags, "explain", "top", "min_confidence", "precision")
+    options |= _flags(flags, "by", "per_leaf", "leaf_area", "zoom")
     with process.stopping_at_sigterm():
         cdnet.predict(flags.model, flags.photos, out, **options)
 
 
 def eval(flags: Namespace) -> None:
-    options = _flags(flags, "class_levels", "label_column", "rename", "mask_colours", "precision")
+    options = _flags(flags, "class_levels", "label_column", "rename", "precision")
+    options |= _flags(flags, "mask_colours", "regions")
     print(cdnet.evaluate(flags.model, flags.data, flags.out, **options))
 
 

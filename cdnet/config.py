@@ -223,6 +223,10 @@ def _check_network(config: ConfigDict) -> None:
         raise UserError(f"data.image_size must be {spec.fixed_size} for {model.backbone}.")
     if architecture.strides and size < spec.min_size:
         raise UserError(f"data.image_size must be at least {spec.min_size} for {model.backbone}.")
+    if config.train.freeze_backbone and len(architecture.strides) > 1:
+        raise UserError(
+            f"Under the {model.head} head, only DINOv2 can be frozen, and not {model.backbone}."
+        )
     if config.train.tuned_blocks > blocks:
         raise UserError(f"train.tuned_blocks can be at most {blocks} for {model.backbone}.")
     if (
@@ -253,7 +257,8 @@ def _check_training(config: ConfigDict) -> None:
         raise UserError("Muon updates only the backbone, which is frozen. Use adamw.")
     has_one_view = train.freeze_backbone and train.views == 1
     awaits_recipe = train.choose_recipe and model.head == "linear"
-    if has_one_view and not awaits_recipe and config.augment != defaults().augment:
+    has_views = "train.views" in HEADS[model.head].keys
+    if has_views and has_one_view and not awaits_recipe and config.augment != defaults().augment:
         log.warning("augment.* does not apply: a frozen backbone needs train.views of 2 or more")
     if unknown := sorted(set(train.given) - set(recipes.LINEAR_PROBE)):
         raise UserError(f"train.given has {some(unknown)}, which no recipe would change.")

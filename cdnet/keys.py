@@ -107,6 +107,7 @@ GENERAL_KEYS = {
     "train.keep": Key(
         "best", "Keep the epoch that is best on val, or the last", one_of("best", "last")
     ),
+    "train.validate_every": Key(1, "Score val every so many epochs, and at the end", at_least(1)),
     "train.checkpoint_every": Key(
         200, "The number of steps between checkpoints", at_least(1), may_change=True
     ),

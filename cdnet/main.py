@@ -79,7 +79,21 @@ def make_parser() -> argparse.ArgumentParser:
         add(name, "--out", "DIR", "The folder to write to.", default=name)
     meaning = "The colours of background, leaf and lesion in the masks."
     add("eval", "--mask-colours", "COLOUR", meaning, nargs=3, default=())
-    add("predict", "photos", "PHOTO_OR_FOLDER", "The photos to answer for.", nargs="+")
+    meaning = "The roles of the masks' regions, such as hoja=leaf roya=rust."
+    add("eval", "--regions", "NAME=ROLE", meaning, nargs="+", default=())
+    add("predict", "photos", "PHOTOS", "Photos, folders of them, or one CSV manifest.", nargs="+")
+    meaning = "Also summarise each value in these columns of the manifest, such as plot."
+    add("predict", "--by", "COLUMN[,COLUMN]", meaning, default="")
+    commands["predict"].add_argument(
+        "--per-leaf", action="store_true", help="For a lesion model, give a row for each leaf."
+    )
+    meaning = (
+        "For a model of lesions alone, where the leaves are: all of the photo, whatever differs "
+        "from a plain background, or where a lesion model that knows leaves finds them."
+    )
+    add("predict", "--leaf-area", "photo|plain|MODEL", meaning)
+    meaning = "Measure lesions in tiles, N times enlarged. By default, the leaves' size decides."
+    add("predict", "--zoom", "N", meaning, type=float)
     add("predict", "--out", "FILE.csv", "Write the table to this file, and not to the terminal.")
     add("predict", "--explain", "DIR", "Write heat maps or masks to this folder.")
     add("predict", "--top", "N", "Give the N likeliest classes.", type=int, default=1)

@@ -2,8 +2,10 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
 from cdnet.data import synthetic
 from cdnet.main import main
@@ -63,6 +65,24 @@ def measurer(masked, tmp_path_factory):
     run = tmp_path_factory.mktemp("measurer")
     assert main(train_words(masked, run, LESIONS, "lesions")) == 0
     return run
+
+
+@pytest.fixture(scope="session")
+def two_kinds(masked, tmp_path_factory):
+    """The lesions of `masked` alone, as blight or mildew with some void, and a run on them."""
+    data, run = tmp_path_factory.mktemp("two_kinds"), tmp_path_factory.mktemp("kinds_run")
+    (data / "class_names.txt").write_text("_background_\nblight\nmildew\n")
+    for split in ("train", "val"):
+        shutil.copytree(masked / split / "images", data / split / "JPEGImages")
+        (data / split / "SegmentationClass").mkdir()
+        for file in (masked / split / "masks").iterdir():
+            mask = (np.asarray(Image.open(file))[..., 0] > 0) * np.uint8(
+                1 + (int(file.stem) % 4 == 1)
+            )
+            mask[::24] = 255
+            Image.fromarray(mask).save(data / split / "SegmentationClass" / file.name)
+    assert main(train_words(data, run, LESIONS, "lesions")) == 0
+    return data, run
 
 
 @pytest.fixture

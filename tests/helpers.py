@@ -13,7 +13,7 @@ from cdnet.data import dataset, synthetic
 from cdnet.data.listing import NO_LABELS
 from cdnet.models.network import Architecture, Network
 from cdnet.models.numerics import Numerics
-from cdnet.tasks.segmentation import Segmentation
+from cdnet.tasks.lesions.severity import Segmentation
 from cdnet.workflows import fit, prepare
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -126,6 +126,8 @@ def as_format_1(run):
     del described["config"]["train"]["choose_recipe"], described["config"]["train"]["given"]
     del described["config"]["train"]["recipes"], described["config"]["data"]["split_from"]
     del described["config"]["augment"]["background"], described["config"]["model"]["teacher"]
+    del described["config"]["data"]["regions"], described["config"]["train"]["validate_every"]
+    del described["config"]["augment"]["colour"], described["config"]["augment"]["on_lesions"]
     del described["precision"], described["norm_group"]
     (run / "config.json").write_text(json.dumps(described))
     if model["architecture"]["head"] == "linear":
@@ -193,3 +195,9 @@ def write_multi_label(folder, count):
         lines.append(f"{number}.png,{';'.join(diseases) or NO_LABELS}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder
+
+
+def sheet(files):
+    """Six pictures of one size, in two rows."""
+    tiles = [np.asarray(Image.open(file).convert("RGB")) for file in files]
+    return Image.fromarray(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]))

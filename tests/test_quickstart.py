@@ -9,8 +9,7 @@ from PIL import Image
 from scipy import ndimage, stats
 
 import cdnet
-from cdnet.data import synthetic
-from cdnet.data.photos import masks
+from cdnet.data import masks, synthetic
 from cdnet.main import main
 from cdnet.models import pretrained
 from cdnet.report import pictures as drawing

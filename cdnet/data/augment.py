@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from cdnet.data import backgrounds
+from cdnet.data.masks import LESION
 
 MAX_ASPECT = 4 / 3  # A crop's aspect ratio lies between this and its inverse.
 
@@ -51,18 +52,27 @@ class Augmentation:
         return jax.vmap(one)(pixels, keys) if self.background else pixels
 
     def windows(
-        self, pixels: Images, masks: Images, side: int, key: Array
+        self, pixels: Images, masks: Images, side: int, key: Array, on_lesions: float = 0.0
     ) -> tuple[Images, Images]:
         """Cuts the same random window, `side` pixels wide, from each padded photo and its mask.
 
         The photo is not shrunk to fit the window. The masks are returned with values from 0 to 1.
+        The share `on_lesions` of the windows holds a random pixel of lesion, if there is one.
         """
         size = pixels.shape[1]
         warp_key, place_key = jax.random.split(key)
         linear = self.sample(warp_key, len(pixels))[:, :, :2] * (side / size)
-        # A mask is zero in the padding, so its first column and row give the photo's extent.
-        extent = jnp.stack([masks[:, :, 0], masks[:, 0]], 1).any(-1).sum(-1) / size
-        centres = 2 * extent * jax.random.uniform(place_key, extent.shape) - 1
+        extent = extent_of(masks) / size
+        places = jax.random.uniform(place_key, extent.shape)
+        centres = 2 * extent * places - 1
+        if on_lesions:
+            choice_key, pixel_key = jax.random.split(jax.random.fold_in(key, 2))
+            areas = masks[:, ::4, ::4, LESION:].sum(-1, jnp.float32).reshape(len(masks), -1)
+            chosen = jax.random.categorical(pixel_key, jnp.log(areas))
+            near = 8 * jnp.stack(divmod(chosen, size // 4), 1) / size - 1
+            near += (places - 0.5) * side / size
+            is_near = jax.random.bernoulli(choice_key, on_lesions, chosen.shape) & areas.any(1)
+            centres = jnp.where(is_near[:, None], near, centres)
         affine = jnp.concatenate([linear, centres[..., None]], -1)
         return warp(pixels, affine, side), warp(masks, affine, side) / 255
 
@@ -83,6 +93,22 @@ class Augmentation:
             [-width * sin, width * cos * mirror, across * (1 - width)],
         ]
         return jnp.array(rows).transpose(2, 0, 1)
+
+
+def extent_of(masks: Images) -> Int[Array, "batch 2"]:
+    """Returns each photo's height and width without its padding, in which its mask is zero."""
+    marked = jnp.stack([masks.max((2, 3)), masks.max(1).max(-1)], 1) > 0
+    return masks.shape[1] - marked[..., ::-1].argmax(-1)
+
+
+def recolour(pixels: Images, strength: float, key: Array) -> Images:
+    """Varies each photo's contrast, saturation, brightness and, by a third as much, its tint."""
+    factors = strength * jax.random.uniform(key, (4, len(pixels), 1, 1, 3), minval=-1, maxval=1)
+    contrast, saturation, brightness = 1 + factors[:3, ..., :1]
+    grey = pixels.mean(-1, keepdims=True)
+    level = grey.mean((1, 2), keepdims=True)
+    pixels = level + contrast * (grey - level + saturation * (pixels - grey))
+    return (pixels * brightness * (1 + factors[3] / 3)).clip(0, 255)
 
 
 def warp(pixels: Images, affine: Affine, side: int | None = None) -> Images:

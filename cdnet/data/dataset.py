@@ -21,10 +21,10 @@ from cdnet.data.listing import (
     lost_splits,
     splits_by_source,
 )
-from cdnet.data.photos import cache, decode, masked_set
+from cdnet.data.masks import Mask, masked_set
+from cdnet.data.masks.legend import Roles
+from cdnet.data.photos import cache, decode
 from cdnet.data.photos.cache import PhotoCache
-from cdnet.data.photos.masks import Mask
-from cdnet.data.photos.masks import read as read_mask
 from cdnet.data.quality.copies import search
 from cdnet.data.quality.findings import Findings
 from cdnet.data.sources.plantvillage import plain_name
@@ -81,13 +81,23 @@ class Dataset:
     def mask(self, photo: Photo) -> Mask:
         """Reads a photo's true mask at the resolution of its file."""
         assert self.masks
-        with self.files.open(photo.mask) as file:
-            return read_mask(file, self.masks.colours)
+        return self.masks.read(photo.name)
 
-    def with_masks(self, colours: tuple[str, ...], hosts: Hosts = ALONE) -> "Dataset":
-        """Returns the data with its masks decoded. Without `colours`, they are detected."""
-        built = masked_set.build(self.files, self.photos, self.cache, colours, hosts)
-        return dataclasses.replace(self, masks=built)
+    def with_masks(self, roles: Roles, hosts: Hosts = ALONE) -> "Dataset":
+        """Returns the data with its masks decoded. Roles that are not given are detected."""
+        built = masked_set.build(self.files, self.photos, self.cache, roles, hosts)
+        data = dataclasses.replace(self, masks=built)
+        return data.without(masked_set.NO_LEAF, built.without_leaf) if built else data
+
+    def without(self, reason: str, names: Collection[str]) -> "Dataset":
+        """Returns the data with these photos skipped."""
+        if not (gone := set(names)):
+            return self
+        kept = [photo for photo in self.photos if photo.name not in gone]
+        if lost := lost_splits(self.photos, kept):
+            raise UserError(f"No photo is left in {lost[0]}. {reason}: {some(sorted(gone), 3)}.")
+        listing = dataclasses.replace(self.listing, photos=kept).skipping({reason: sorted(gone)})
+        return dataclasses.replace(self, listing=listing).with_photos(kept)
 
     def with_photos(self, photos: list[Photo]) -> "Dataset":
         """Returns the data with these of its photos, whose splits may be new."""
@@ -108,9 +118,7 @@ class Dataset:
                 "or from their copies. Put photos there that it has not seen, or train without "
                 "model.start_from or model.teacher."
             )
-        listing = dataclasses.replace(self.listing, photos=kept).skipping({INHERITED: sorted(seen)})
-        data = dataclasses.replace(self, listing=listing, inherited=frozenset(digests))
-        return data.with_photos(kept)
+        return dataclasses.replace(self.without(INHERITED, seen), inherited=frozenset(digests))
 
     def training_digests(self) -> frozenset[str]:
         """Returns the digests of all photos that a model trained here has learnt from."""
@@ -130,9 +138,9 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Returns a hash of the photos' bytes, masks, labels, splits and order, but not paths."""
-        digests = self.masks.cache.digests if self.masks else {}
+        of_mask = self.masks.digest if self.masks else lambda _: None
         rows = [
-            (p.label, p.split, self.cache.digest(p.name), p.severity, digests.get(p.mask))
+            (p.label, p.split, self.cache.digest(p.name), p.severity, of_mask(p.name))
             for p in self.photos
         ]
         return _hash(

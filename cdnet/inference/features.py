@@ -76,6 +76,7 @@ def build(
     whole = jax.eval_shape(compute, frozen, read([views[0]]))
     identity = (
         f"{architecture.backbone_name}-{checksum(frozen):08x}-{photos.size}px-v{decode.VERSION}"
+        + "-padded" * photos.padded
     )
     precision = f"{jnp.dtype(numerics.dtype)}{'-short' * numerics.bfloat16_matmul}"
     hosts.check_agree("the frozen backbone's weights or precision", f"{identity}-{precision}")

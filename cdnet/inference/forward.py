@@ -24,6 +24,8 @@ class Result(NamedTuple):
     explained: Any = None  # If explained: the index of each heat map's class.
     features: Any = None  # If a photo has one class: the classifier's input, as a unit vector.
     class_maps: Any = None  # If asked for: each cell's part in each logit, if the head has that.
+    zoom: float | None = None  # If it was run in tiles: the photo's longer side over a tile's.
+    leaf: Any = None  # If the model is told where the leaves are: a mask of them, of any size.
     # `Familiarity.mark` fills these in.
     novelty: Any = None
     is_unfamiliar: bool | None = None
@@ -56,7 +58,7 @@ def forward(
         outputs, attention, evidence, explained = _with_heat_maps(network, task, variables, x)
     else:
         (outputs, attention, _), evidence, explained = _apply(network, variables, x), {}, None
-    vectors = task.pool(outputs, inputs), task.class_features(outputs)
+    vectors = task.pool(outputs, network.pixels_in(inputs)), task.class_features(outputs)
     embedding, features = jax.tree.map(_unit, vectors)
     logits = outputs.logits.astype(jnp.float32)
     result = Result(

@@ -106,17 +106,22 @@ class Network(nn.Module):
             self.numerics, start=self.cut, image_size=architecture.image_size, name="backbone"
         )
         deepest = max(strides, default=0)
-        x = head.restore_from_cache(x) if self._is_cut_at_the_head else x
+        if self._is_cut_at_the_head:
+            x, seen = head.images_in(x), head.restore_from_cache(x)
+        else:
+            seen = head.backbone_input(x)
         if head.freezes_backbone and strides and not self.is_initializing():
             # It is a fixed function of each photo, and has no part in gradients or heat maps.
             unbound = backbone.clone(parent=None)
             run = functools.partial(unbound.apply, backbone.variables, train=False, deepest=deepest)
             by_stride = (
-                fast_forms.in_small_batches(run, x) if self.numerics.forms == "cpu" else run(x)
+                fast_forms.in_small_batches(run, seen)
+                if self.numerics.forms == "cpu"
+                else run(seen)
             )
             by_stride = jax.lax.stop_gradient(by_stride)
         else:
-            by_stride = backbone(x, train=train, deepest=deepest)
+            by_stride = backbone(seen, train=train, deepest=deepest)
         maps = [by_stride[stride] for stride in strides]
         features = nn.Dropout(self.dropout, deterministic=not train)(head(x, maps, train=train))
         logits = {
@@ -129,6 +134,14 @@ class Network(nn.Module):
         """Turns pixels from 0 to 255 into the backbone's input. No other function does this."""
         spec = self.architecture.backbone
         return (pixels.astype(jnp.float32) / 255 - jnp.array(spec.mean)) / jnp.array(spec.std)
+
+    @nn.nowrap
+    def pixels_in(self, inputs: Array) -> Array:
+        """Returns the pixels in the network's inputs, or any cached features that hold none."""
+        if not self.cut or (images := self.architecture.head.images_in(inputs)) is inputs:
+            return inputs
+        spec = self.architecture.backbone
+        return jnp.round(255 * (images * jnp.array(spec.std) + jnp.array(spec.mean)))
 
     @nn.nowrap
     def is_frozen(self, path: Path) -> bool:
@@ -146,12 +159,12 @@ class Network(nn.Module):
     @nn.nowrap
     def features(self, frozen: Variables, images: Maps) -> Array:
         """Runs the stages before the cut, and returns the input for the rest of the network."""
-        spec = self.architecture.backbone
+        spec, head = self.architecture.backbone, self.architecture.head
         own = {collection: parts["backbone"] for collection, parts in frozen.items()}
         maps: Any = spec.module(self.numerics, stop=self.cut, parent=None).apply(
-            own, images, train=False, deepest=max(spec.strides)
+            own, head.backbone_input(images), train=False, deepest=max(spec.strides)
         )
-        return maps[max(maps)].astype(jnp.float32)
+        return head.with_images(maps[max(maps)].astype(jnp.float32), images)
 
     @nn.nowrap
     def reduce_for_cache(self, features: Array) -> Array:

@@ -20,6 +20,22 @@ MEANINGS = {  # Of the statuses that a scored photo can have.
 
 
 @dataclasses.dataclass(frozen=True)
+class Leaf:
+    """A lesion model's answer for one leaf of a photo. Areas are in the photo's own pixels."""
+
+    number: int  # From 1, in reading order.
+    status: Status
+    severity_percent: float
+    grade: str
+    percent_by_kind: dict[str, float]
+    touching: bool  # Whether it was parted from another leaf.
+    cut_by_frame: bool
+    leaf_pixels: int
+    lesion_pixels: list[int]  # The area of each lesion, the largest first.
+    centre: tuple[float, float]  # As fractions of the photo's width and height.
+
+
+@dataclasses.dataclass(frozen=True)
 class Answer:
     """A model's answer for one photo. A field that does not apply is None or empty."""
 
@@ -32,6 +48,13 @@ class Answer:
     grade: str | None = None
     labels: list[str] = dataclasses.field(default_factory=list)  # If a photo can have several.
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict)  # Then, each label's.
+    # A lesion model gives these. If it knows no leaves, it gives the two after `leaves`.
+    percent_by_kind: dict[str, float] = dataclasses.field(default_factory=dict)  # If several.
+    leaf_count: int | None = None  # The number of leaves that `severity_percent` pools.
+    leaves: list[Leaf] = dataclasses.field(default_factory=list)  # If they were asked for.
+    lesion_count: int | None = None
+    lesion_percent_of_photo: float | None = None
+    zoom: float | None = None  # The enlargement at which it was measured in tiles, if it was.
     reason: str | None = None  # Why the photo is unreadable.
     pictures: dict[str, Image.Image] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -42,10 +65,15 @@ class Options:
 
     top: int = 1  # The number of likeliest classes to list.
     min_confidence: float = MIN_CONFIDENCE
+    per_leaf: bool = False
+    leaf_area: bool = False  # Whether a model of lesions alone is told where the leaves are.
+    zoom: float | None = None  # None lets the size of the leaves decide.
 
     def __post_init__(self) -> None:
         if self.top < 1 or not 0 <= self.min_confidence <= 1:
             raise UserError("--top must be 1 or more, and --min-confidence from 0 to 1.")
+        if self.zoom is not None and not 1 <= self.zoom <= 100:
+            raise UserError("--zoom must be from 1 to 100.")
 
     def status(self, result: Result, confidence: float) -> Status:
         """Returns the status of an answer that has this confidence."""

@@ -15,6 +15,7 @@ from cdnet.data.augment import Augmentation
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Listing, Photo
 from cdnet.data.loader import Batch, Columns
+from cdnet.data.masks import Region
 from cdnet.data.photos.decode import Decoded, Pixels
 from cdnet.data.sources.hints import Hints
 from cdnet.inference.forward import Result
@@ -74,6 +75,7 @@ class Task(abc.ABC):
     # What sweeps, comparisons and folds tabulate. The first is the mean of the `photo_score`s.
     measures: ClassVar[tuple[Measure, ...]] = ()
     keeps_aspect: ClassVar[bool] = False  # Whether photos are padded to a square, not stretched.
+    may_zoom: ClassVar[bool] = False  # Whether `enlarged_side` may ask for the photo again.
     picture_side: ClassVar[int | None] = 1024  # The longest side of a picture; None is no limit.
     page_title: ClassVar[str] = "Diagnose leaves"  # The heading of the page of `cdnet serve`.
     # How many of the classes a user of that page can give to a photo, for training.
@@ -103,9 +105,17 @@ class Task(abc.ABC):
         return listing.with_fields(mask="")
 
     @classmethod
+    def fits(cls, data: Dataset) -> bool:
+        """Returns whether the decoded data is for this task, among several that apply."""
+        return True
+
+    @classmethod
     @abc.abstractmethod
     def create(cls, data: Dataset, config: ConfigDict) -> Self:
         """Returns the task for data that has been split, or refuses data that it cannot learn."""
+
+    def check_new_run(self, data: Dataset, config: ConfigDict) -> None:  # noqa: B027
+        """Refuses a reading of the data with which a run may go on, but must not begin."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -125,7 +135,7 @@ class Task(abc.ABC):
         """The names of the units in each of the network's output layers."""
         return {CLASSIFIER: self.class_names}
 
-    # Training. `augment` and `loss` are traced by JAX.
+    # Training. JAX traces `augment`, `augment_features` and `loss`.
 
     @abc.abstractmethod
     def targets(self, data: Dataset, photos: Sequence[Photo], config: ConfigDict) -> Columns:
@@ -134,6 +144,10 @@ class Task(abc.ABC):
     def augment(self, batch: Batch, key: Array, config: ConfigDict) -> Batch:
         """Returns the batch with its pixels, and any targets that go with them, augmented."""
         return batch | {"inputs": Augmentation.from_config(config.augment)(batch["inputs"], key)}
+
+    def augment_features(self, batch: Batch, key: Array, config: ConfigDict) -> Batch:
+        """Does the same for cached features, which are usually augmented before they are cached."""
+        return batch
 
     @abc.abstractmethod
     def loss(self, outputs: Outputs, batch: Batch, config: ConfigDict) -> Values:
@@ -256,20 +270,44 @@ class Task(abc.ABC):
         """Returns, for each heat map, the weights of the sum of logits that it explains."""
         raise NotImplementedError
 
+    def check_options(self, options: Options) -> None:
+        """Refuses options that the task's answers would not use."""
+        for name in ("per_leaf", "leaf_area", "zoom"):
+            if getattr(options, name):
+                flag = name.replace("_", "-")
+                raise UserError(f"--{flag} would not be used: it needs a lesion model.")
+
+    def enlarged_side(self, result: Result, photo_shape: Shape, options: Options) -> int:
+        """Returns the longer side at which to run the photo again in tiles, or 0 for no need."""
+        return 0
+
+    def check_finds_leaves(self) -> None:
+        """Refuses to tell another model where the leaves are, unless `leaf_of` can."""
+        raise UserError("The model in --leaf-area must be a lesion model that knows leaves.")
+
+    def leaf_of(self, result: Result, photo_shape: Shape) -> Region:
+        """Returns which pixels of a photo are leaf."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def answer(self, image: str, result: Result, photo: Decoded, options: Options) -> Answer:
         """Returns what to tell the user about one photo."""
 
     @property
     def picture_kinds(self) -> list[str]:
-        """The names of all pictures that `pictures` may return."""
+        """The names of all pictures that `pictures` and `masks` may return."""
         return []
 
-    def pictures(
-        self, result: Result, pixels: Pixels, mask_shape: Shape | None = None
-    ) -> dict[str, Image.Image]:
-        """Returns pictures that explain an answer, and any masks if their shape is given."""
+    def pictures(self, result: Result, pixels: Pixels) -> dict[str, Image.Image]:
+        """Returns pictures that explain an answer, drawn on these pixels."""
         return {}
+
+    def masks(self, result: Result, photo: Decoded) -> dict[str, Image.Image]:
+        """Returns any masks, at the photo's own size."""
+        return {}
+
+    def annotate(self, answer: Answer) -> None:  # noqa: B027
+        """Writes into an answer's pictures what ties them to its rows."""
 
     def columns(self, options: Options) -> list[str]:
         """Returns the columns of the table of answers."""
@@ -278,6 +316,14 @@ class Task(abc.ABC):
     def row(self, answer: Answer) -> Row:
         """Returns an answer's cells in that table."""
         return vars(answer)
+
+    def rows(self, answer: Answer) -> list[Row]:
+        """Returns an answer's rows in that table, of which there may be one for each leaf."""
+        return [self.row(answer)]
+
+    def summarise(self, rows: Sequence[Row], options: Options) -> Row:
+        """Returns the figures of a plot whose `ok` rows are these. It may have none."""
+        return {}
 
     def wording(self, answer: Answer) -> list[str]:
         """Returns an answer in words, for the page: the finding, and then any details."""

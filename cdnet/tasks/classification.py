@@ -16,8 +16,9 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.grades import Grades
 from cdnet.data.listing import NO_CLASS, Listing, Photo
 from cdnet.data.loader import Batch, Columns
+from cdnet.data.masks import LESION, VOID
 from cdnet.data.photos.decode import Decoded, Pixels
-from cdnet.data.photos.masks import LESION
+from cdnet.data.sources import vocabulary
 from cdnet.data.sources.hints import Hints
 from cdnet.evaluation import agreement, confidence, metrics
 from cdnet.inference.forward import Result
@@ -32,8 +33,8 @@ from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import Key
 from cdnet.tasks import classification_report, unseen_classes
 from cdnet.tasks.answers import Answer, Options, softmax
-from cdnet.tasks.attention_masks import AttentionMask
-from cdnet.tasks.base import Metrics, Row, Scores, Shape
+from cdnet.tasks.attention_masks import MIN_DICE, AttentionMask
+from cdnet.tasks.base import Metrics, Row, Scores
 from cdnet.tasks.labels import SOFTENING, LabelTask
 from cdnet.training.step import Values
 
@@ -116,8 +117,11 @@ class Classification(LabelTask):
         temperature = None
         if photos := self.calibration_photos(data):
             temperature = confidence.temperature(*self._logits_and_labels(photos, run_model))
-        rule = AttentionMask.fit(data, data.split("val"), run_model)
+        rule = AttentionMask.fit(data, data.split("val"), run_model, self._is_healthy)
         return dataclasses.replace(self, temperature=temperature, attention_mask=rule)
+
+    def _is_healthy(self, result: Result) -> bool:
+        return vocabulary.is_healthy(self.class_names[result.logits.argmax()])
 
     def _logits_and_labels(self, photos: list[Photo], run_model: Runner) -> tuple[np.ndarray, ...]:
         logits = np.stack([result.logits for result in run_model(photos)])
@@ -138,12 +142,15 @@ class Classification(LabelTask):
         return super().evaluation_photos(photos) if self.attention_mask else photos
 
     def calibrate_for_evaluation(self, data: Dataset, run_model: Runner) -> Self:
-        rule = self.attention_mask or AttentionMask.fit(data, data.split("train"), run_model)
+        rule = self.attention_mask or AttentionMask.fit(
+            data, data.split("train"), run_model, self._is_healthy
+        )
         return dataclasses.replace(self, attention_mask=rule)
 
     def score(self, data: Dataset, split: str, run_model: Runner) -> Scores:
         photos, rows, overlaps = data.split(split), [], []
-        results = run_model(photos)
+        has_masks = self.attention_mask and any(photo.mask for photo in photos)
+        results = run_model(photos, explain=True) if has_masks else run_model(photos)
         for photo, original, result in zip(photos, data.originals(photos), results, strict=True):
             answer = self.answer(photo.name, result, None, Options())
             probabilities = self._probabilities(result).tolist()
@@ -155,9 +162,11 @@ class Classification(LabelTask):
             }
             rows.append(vars(answer) | vars(photo) | facts)
             if photo.mask and self.attention_mask:
-                true = data.mask(photo) == LESION
-                found = self.attention_mask.lesions(result, true.shape)
-                overlaps.append(agreement.overlap(found, true))
+                true, pixels = data.mask(photo), data.cache.unpadded(photo.name)
+                found = self.attention_mask.lesions(result, pixels, true.shape, self._is_healthy)
+                overlaps.append(
+                    agreement.overlap(found[true != VOID], true[true != VOID] >= LESION)
+                )
 
         figures: Metrics = {"count": len(rows)}
         if labelled := [row for row in rows if row["label"] != NO_CLASS]:
@@ -229,6 +238,8 @@ class Classification(LabelTask):
             lines.append(
                 f"Masks from attention: Dice {masks['dice']:.3f} on {masks['count']:,} photos"
             )
+        if self.attention_mask and not self.attention_mask.is_useful:
+            lines.append(f"--explain writes no masks, since their val Dice is below {MIN_DICE}")
         return lines
 
     def score_sections(self, scores: Scores, data: Dataset) -> list[Section]:
@@ -269,19 +280,20 @@ class Classification(LabelTask):
     def picture_kinds(self) -> list[str]:
         return ["heat", "panels", "mask"]
 
-    def pictures(
-        self, result: Result, pixels: Pixels, mask_shape: Shape | None = None
-    ) -> dict[str, Image.Image]:
+    def pictures(self, result: Result, pixels: Pixels) -> dict[str, Image.Image]:
         maps = {layer: evidence[0] for layer, evidence in result.evidence.items()}
         # The level of attention says nothing by itself, so a map shows where it is above its mean.
         maps |= {stage: level - level.mean() for stage, level in result.attention.items()}
         made = {"heat": pictures.heat(pixels, maps[EVIDENCE])}
         if len(maps) > 1:
             made["panels"] = pictures.panels(pixels, maps)
-        if self.attention_mask and mask_shape:
-            lesions = self.attention_mask.lesions(result, mask_shape)
-            made["mask"] = pictures.mask(lesions * np.uint8(LESION))
         return made
+
+    def masks(self, result: Result, photo: Decoded) -> dict[str, Image.Image]:
+        if not (self.attention_mask and self.attention_mask.is_useful):
+            return {}
+        lesions = self.attention_mask.lesions(result, *photo, self._is_healthy)
+        return {"mask": pictures.mask(lesions * np.uint8(LESION))}
 
     def columns(self, options: Options) -> list[str]:
         ranks = range(2, min(options.top, len(self.class_names)) + 1)
@@ -293,6 +305,11 @@ class Classification(LabelTask):
         for rank, (name, probability) in enumerate(answer.top[1:], start=2):
             cells |= {f"prediction_{rank}": name, f"confidence_{rank}": probability}
         return cells
+
+    def summarise(self, rows: Sequence[Row], options: Options) -> Row:
+        given = [row["grade"] for row in rows]
+        counts = {f"grade_{grade}": given.count(grade) for grade in self.grades.names}
+        return super().summarise(rows, options) | counts
 
     @property
     def page_legend(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import NO_CLASS, NO_LABELS, Photo
 from cdnet.data.photos.decode import Decoded
-from cdnet.evaluation import confidence, ranking
+from cdnet.evaluation import confidence, plots, ranking
 from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.report import class_charts, pages
@@ -265,6 +265,14 @@ class LabelTask(Task):
         if self.is_calibrated:
             return []
         return ["Its confidence is uncalibrated: it was trained with too few val photos, or none."]
+
+    def summarise(self, rows: Sequence[Row], options: Options) -> Row:
+        """Each class's incidence is the percentage of the photos that have it."""
+        found = [row["labels"] or [row["prediction"]] for row in rows]
+        cells: Row = {}
+        for name in self.class_names:
+            cells |= plots.incidence(f"incidence_{name}", [name in each for each in found])
+        return cells
 
 
 def _rankings(rows: Sequence[Row]) -> dict[str, ranking.Ranking]:

@@ -30,7 +30,7 @@ from cdnet.runtime.console import log, some
 from cdnet.runtime.errors import UserError
 from cdnet.tasks import classification_report
 from cdnet.tasks.answers import Answer, Options
-from cdnet.tasks.base import Metrics, Row, Scores, Shape
+from cdnet.tasks.base import Metrics, Row, Scores
 from cdnet.tasks.labels import SOFTENING, LabelTask
 from cdnet.training.step import Values
 
@@ -263,9 +263,7 @@ class MultiLabel(LabelTask):
     def picture_kinds(self) -> list[str]:
         return ["heat", "panels", *(f"{name}.heat" for name in self.class_names)]
 
-    def pictures(
-        self, result: Result, pixels: Pixels, mask_shape: Shape | None = None
-    ) -> dict[str, Image.Image]:
+    def pictures(self, result: Result, pixels: Pixels) -> dict[str, Image.Image]:
         """Each predicted label gets a heat map, and "heat" shows them together."""
         predicted = self._probabilities(result.logits) >= self.thresholds
         explained = zip(result.explained, result.evidence[EVIDENCE], strict=True)

@@ -40,6 +40,7 @@ class Plan:
     patience: int
     schedule: optax.Schedule
     profile_folder: UPath | None = None
+    validate_every: int = 1  # In epochs. The last one is always validated.
 
     @property
     def steps(self) -> int:
@@ -158,8 +159,11 @@ class Loop:
             self._log_epoch(snapshot.history)
 
     def _validate_if_due(self, snapshot: Snapshot) -> None:
-        ends_epoch = snapshot.step and snapshot.step % self.plan.steps_per_epoch == 0
-        if not (self.validate and ends_epoch) or "val_loss" in (row := snapshot.history[-1]):
+        interval = self.plan.steps_per_epoch * self.plan.validate_every
+        is_due = snapshot.step and (
+            snapshot.step % interval == 0 or snapshot.step == self.plan.steps
+        )
+        if not (self.validate and is_due) or "val_loss" in (row := snapshot.history[-1]):
             return
         trainable = snapshot.state.unpacked().trainable
         scores = self.validate(trainable)

@@ -7,7 +7,7 @@ from typing import Any
 from cdnet.data import dataset, sources
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Photo, splits_by_source
-from cdnet.data.photos import masks
+from cdnet.data.masks import legend
 from cdnet.data.sources import several
 from cdnet.data.sources.hints import Hints
 from cdnet.inference.forward import Result
@@ -43,6 +43,7 @@ def evaluate(
     label_column: str = "",
     rename: PathLike = "",
     mask_colours: Sequence[str] = (),
+    regions: Sequence[str] = (),
     precision: str | None = None,
 ) -> Evaluation:
     """Scores a model on the data's test split; failing that on its val; failing that on all of it.
@@ -51,10 +52,10 @@ def evaluate(
     `load`. The other arguments have the meaning of the `data.*` settings of the same names.
     """
     folder = outputs.claim(out, (*outputs.SCORE_FILES, outputs.PROBABILITIES))
-    masks.check_colours(mask_colours)
+    roles = legend.given_roles(mask_colours, regions)
     saved, places = predictor.saved_model(model, precision), several.as_places(data)
     hints = Hints(str(class_levels), label_column, paths.as_text(rename or ""))
-    photos, splits = _load(saved, places, hints, tuple(mask_colours))
+    photos, splits = _load(saved, places, hints, roles)
     runner = scoring.runner(saved, photos, Devices(local=True))
     run_model = _Recognising(**vars(runner), precision=saved.network.numerics.precision)
     task = saved.task.calibrate_for_evaluation(photos, run_model)
@@ -111,7 +112,7 @@ class _Recognising(Runner):
 
 
 def _load(
-    model: Model, places: list[str], hints: Hints, colours: tuple[str, ...]
+    model: Model, places: list[str], hints: Hints, roles: legend.Roles
 ) -> tuple[Dataset, list[str]]:
     """Returns the data with the photos to score as "test", and the split of each set they are from.
 
@@ -136,7 +137,7 @@ def _load(
     listing = dataclasses.replace(listing, photos=photos)
     data = dataset.survey(listing, architecture.image_size, task.keeps_aspect)
     dataset.check_readable([photo for photo in photos if photo.split == "test"], data, limit=1)
-    data = data.with_masks(colours)
+    data = data.with_masks(roles)
     named = " and ".join(dict.fromkeys(filter(None, chosen.values())))
     log.info("Scoring %s photos%s", f"{len(data.split('test')):,}", named and f" of {named}")
     # The classes that the data's own train split lacks say nothing about the model.

@@ -50,8 +50,8 @@ class TaskObjective:
         return self.task.training_metrics
 
     def prepare(self, batch: Batch, key: Array) -> Batch:
-        if self.network.cut:  # Features are augmented before they are cached.
-            return batch
+        if self.network.cut:
+            return self.task.augment_features(batch, key, self.config)
         batch = self.task.augment(batch, key, self.config)
         return batch | {"inputs": self.network.normalise(batch["inputs"])}
 

@@ -1,7 +1,8 @@
-"""Answer for files and folders of photos, with a table and with pictures."""
+"""Answer for files, folders and manifests of photos, with a table and with pictures."""
 
 import collections
 import contextlib
+import dataclasses
 import errno
 import io
 import os
@@ -13,15 +14,18 @@ from typing import IO, Any
 from upath import UPath
 
 from cdnet.data.listing import Folder, skipped_lines
-from cdnet.data.sources import inventory, masked
+from cdnet.data.sources import inventory, masked, photo_list
+from cdnet.data.sources.photo_list import PhotoList
 from cdnet.runtime import MIN_CONFIDENCE, outputs, paths, process, tables
 from cdnet.runtime.console import Progress, log
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
 from cdnet.tasks.answers import Answer, Options
+from cdnet.tasks.base import Row
 from cdnet.workflows import predictor
+from cdnet.workflows.answer_tables import Answers
 from cdnet.workflows.entry import entry_point
-from cdnet.workflows.predictor import Answers, Predictor
+from cdnet.workflows.predictor import Predictor
 
 
 @entry_point()
@@ -34,20 +38,32 @@ def predict(
     explain: PathLike | None = None,
     top: int = 1,
     min_confidence: float = MIN_CONFIDENCE,
+    by: str | Sequence[str] = (),
+    per_leaf: bool = False,
+    leaf_area: predictor.LeafArea = None,
+    zoom: float | None = None,
     precision: str | None = None,
 ) -> Answers:
-    """Returns an answer for each photo in some files and folders.
+    """Returns an answer for each photo in some files and folders, or in a manifest.
 
     Args:
       model: A model, a run, or the folder of either.
-      photos: One or more paths of photos, or of folders that hold them at any depth.
+      photos: One or more paths of photos, or of folders that hold them at any depth; or the
+        path of one CSV manifest, whose columns the table keeps.
       out: A CSV file, or an open text file, to write the table of answers to.
       explain: A folder to write heat maps or masks to.
       top: The number of likeliest classes to give.
       min_confidence: The confidence below which an answer has the status "unsure".
+      by: The manifest's columns, such as "plot", for each of whose values the result's `summary`
+        has a row. It is written beside `out`, or below the table in an open file.
+      per_leaf: Whether a lesion model gives a row for each leaf.
+      leaf_area: For a model of lesions alone, where the leaves are: "photo" for all of it, "plain"
+        for whatever differs from a plain background, or a lesion model that knows leaves.
+      zoom: The enlargement at which a lesion model measures, in tiles. By default, it makes the
+        leaves as large as those that the model learnt from.
       precision: "auto", "bfloat16" or "float32", as for `load`.
     """
-    options = Options(top, min_confidence)
+    options = Options(top, min_confidence, per_leaf, bool(leaf_area), zoom)
     places: list[Any] = (
         list(photos) if isinstance(photos, Iterable) and not isinstance(photos, str) else [photos]
     )
@@ -57,22 +73,71 @@ def predict(
             "memory, use the model's own predict."
         )
     pictures = paths.output_folder(explain, "--explain") if explain else None
-    output, loaded = _output(out), predictor.load(model, precision=precision)
+    manifest, names = _listed(list(map(paths.as_text, places)), by)
+    output, summary_output = _output(out), _summary_output(out, manifest)
+    loaded = predictor.load(model, precision=precision)
     task = loaded.model.task
-    names, answers = _find(list(map(paths.as_text, places))), Answers([], task, options)
-    if top > 1 and task.columns(options) == task.columns(Options()):
+    settings: dict[str, Any] = vars(options) | {"leaf_area": leaf_area}
+    if top > 1 and task.columns(options) == task.columns(dataclasses.replace(options, top=1)):
         raise UserError(f"--top would not be used: this model's task is {task.name}.")
+    distinct = list(dict.fromkeys(names))
+    stream = loaded.stream(distinct, explain=bool(pictures), **settings)
     for caution in loaded.model.cautions():
         log.warning("%s", caution)
+    answers = Answers([], task, options, manifest)
 
-    def rows() -> Iterator[dict]:
-        for answer in _answer(loaded, names, options, pictures):
-            answers.append(answer)
-            yield task.row(answer)
+    def rows() -> Iterator[Row]:
+        found: dict[str, Answer] = {}
+        for answer in _reported(stream, loaded, distinct, pictures):
+            found[answer.image] = answer
+            while len(answers) < len(names) and names[len(answers)] in found:
+                answers.append(found[names[len(answers)]])
+                yield from answers.rows_of(len(answers) - 1)
 
     with output as file:
-        tables.stream(file, task.columns(options), rows())
+        tables.stream(file, answers.columns, rows())
+    if summary := answers.summary():
+        with summary_output as file:
+            file.write("\r\n" if file is out else "")
+            tables.stream(file, list(summary[0]), summary)
+        if pooled := sum((answer.leaf_count or 0) > 1 and not per_leaf for answer in answers):
+            log.warning(
+                "Photos that pool several leaves: %d. The summary counts each once; for the "
+                "incidence among leaves, give --per-leaf.",
+                pooled,
+            )
     return answers
+
+
+def _listed(places: Sequence[str], by: str | Sequence[str]) -> tuple[PhotoList | None, list[str]]:
+    """Returns any manifest, and the photo of each row of the table."""
+    by = [name.strip() for name in (by.split(",") if isinstance(by, str) else by) if name.strip()]
+    is_table = [
+        place.lower().endswith(photo_list.SUFFIXES) and paths.as_path(place).is_file()
+        for place in places
+    ]
+    if not any(is_table):
+        names = _find(places)
+        if by:
+            raise UserError("--by needs a CSV manifest with that column, in place of the photos.")
+        return None, names
+    if len(places) > 1:
+        raise UserError(f"Give a manifest alone, such as {places[is_table.index(True)]}.")
+    manifest = photo_list.read(paths.as_path(places[0]), by)
+    return manifest, [posixpath.join(posixpath.dirname(places[0]), n) for n in manifest.photos]
+
+
+def _summary_output(
+    out: PathLike | IO[str] | None, manifest: PhotoList | None
+) -> contextlib.AbstractContextManager[IO[str]]:
+    """Returns where the summary goes: for `plots.csv`, to `plots.summary.csv`."""
+    if not (manifest and manifest.by):
+        return _output(None)
+    if not isinstance(out, str | os.PathLike | UPath):
+        return _output(out)
+    if paths.exists(path := paths.as_path(out)) and not path.is_file():
+        raise UserError("With --by, --out must name a file, beside which the summary goes.")
+    return _output(path.with_name(f"{path.stem}.summary.csv"))
 
 
 def _output(out: PathLike | IO[str] | None) -> contextlib.AbstractContextManager[IO[str]]:
@@ -114,19 +179,16 @@ def _find(places: Sequence[str]) -> list[str]:
 
 def _photos_in(folder: Folder) -> list[str]:
     files = inventory.scan(folder)
-    places = list(filter(None, map(masked.PLACE.fullmatch, files.photos)))
-    with_images = {each["above"] for each in places if each["kind"].lower() == "images"}
-    masks = [m[0] for m in places if m["kind"].lower() == "masks" and m["above"] in with_images]
-    files = files.without("Masks", masks)
+    files = files.without("Masks", masked.masks_among(files))
     for line in skipped_lines(files.skipped):
         log.info("%s", line)
     return files.photos
 
 
-def _answer(
-    model: Predictor, photos: list[str], options: Options, pictures: UPath | None
+def _reported(
+    stream: Iterator[Answer], model: Predictor, photos: list[str], pictures: UPath | None
 ) -> Iterator[Answer]:
-    """Yields an answer for each photo, and then raises an error if none could be read."""
+    """Yields the answers for these photos, and then raises an error if none could be read."""
     whole = {photo: os.path.abspath(os.path.expanduser(photo)) for photo in photos}
     root = os.path.commonpath([os.path.dirname(path) for path in whole.values()])
     names = {photo: os.path.relpath(path, root) for photo, path in whole.items()}
@@ -135,7 +197,7 @@ def _answer(
         files = [_picture_name(name, kind) for name in names.values() for kind in kinds]
         outputs.check(pictures, files, "--explain")
     statuses: collections.Counter[str] = collections.Counter()
-    stream = model.stream(photos, explain=bool(pictures), **vars(options))
+    zooms = []
     with Progress("Predicting", len(photos)) as progress:
         for answer in progress.counting(stream):
             if answer.reason:
@@ -143,8 +205,12 @@ def _answer(
             if pictures:
                 _save(answer, pictures, names[answer.image])
             statuses[answer.status] += 1
+            zooms += [answer.zoom] if answer.zoom else []
             yield answer
     log.info("Photos: %s", ", ".join(f"{n:,} {status}" for status, n in statuses.most_common()))
+    if zooms:
+        span = " to ".join(dict.fromkeys(f"{zoom:.1f}" for zoom in (min(zooms), max(zooms))))
+        log.info("Measured in tiles, at a zoom of %s: %s", span, f"{len(zooms):,}")
     if statuses.keys() == {"unreadable"}:
         raise UserError("No photo could be read, for the reasons above.")
 

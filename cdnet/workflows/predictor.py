@@ -6,7 +6,7 @@ import functools
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,18 +15,17 @@ from PIL import Image
 from upath import UPath
 
 from cdnet import model_folder
+from cdnet.data.masks import Region, plain
 from cdnet.data.photos import decode
-from cdnet.inference import forward
+from cdnet.inference import forward, tiles
 from cdnet.inference.forward import Result
 from cdnet.model_folder import Model
-from cdnet.report import notebook
-from cdnet.report.sections import Table
 from cdnet.runtime import MIN_CONFIDENCE, outputs, paths, process, retries, threads
 from cdnet.runtime.devices import Devices
 from cdnet.runtime.errors import UserError
 from cdnet.runtime.paths import PathLike
 from cdnet.tasks.answers import Answer, Options
-from cdnet.tasks.base import Row, Task
+from cdnet.workflows.answer_tables import Answers
 from cdnet.workflows.entry import entry_point
 
 DECODED_AHEAD = 16
@@ -34,31 +33,14 @@ DECODED_AHEAD = 16
 Bytes = bytes | bytearray | memoryview
 PhotoLike = PathLike | Bytes | IO[bytes] | Image.Image | np.ndarray
 Photos = PhotoLike | Iterable[PhotoLike]
-
-
-class Answers(list[Answer]):
-    """A list of answers, which shows as a table in a notebook."""
-
-    def __init__(self, answers: Iterable[Answer], task: Task, options: Options):
-        super().__init__(answers)
-        self._task, self._columns = task, task.columns(options)
-
-    def rows(self) -> list[Row]:
-        """Returns the table of `cdnet predict` as dicts, which `pandas.DataFrame` accepts."""
-        return [
-            {name: row.get(name) for name in self._columns} for row in map(self._task.row, self)
-        ]
-
-    def _repr_html_(self) -> str:
-        rows = [["" if cell is None else cell for cell in row.values()] for row in self.rows()]
-        return notebook.table(Table("answers", self._columns, rows))
+type LeafArea = ModelLike | None  # It may also be "photo" or "plain".
 
 
 class _Photo(NamedTuple):
     """A photo on its way through the network."""
 
     name: str
-    source: Any  # What the caller gave, if pictures are to be made from it at its own size.
+    source: Any  # What the caller gave, if it may have to be decoded again at another size.
     decoded: decode.Decoded | None
     reason: str = ""  # Why it is unreadable, if it is.
 
@@ -95,10 +77,17 @@ class Predictor:
         top: int = 1,
         explain: bool = False,
         min_confidence: float = MIN_CONFIDENCE,
+        per_leaf: bool = False,
+        leaf_area: LeafArea = None,
+        zoom: float | None = None,
     ) -> Answers:
-        """Returns an answer for each photo, in order. One photo gives a list of one."""
-        answers = self.stream(photos, top=top, explain=explain, min_confidence=min_confidence)
-        return Answers(answers, self.model.task, Options(top, min_confidence))
+        """Returns an answer for each photo, in order. One photo gives a list of one.
+
+        The options are those of `cdnet.predict`.
+        """
+        options = Options(top, min_confidence, per_leaf, bool(leaf_area), zoom)
+        settings: dict[str, Any] = vars(options) | {"leaf_area": leaf_area}
+        return Answers(self.stream(photos, explain=explain, **settings), self.model.task, options)
 
     def stream(
         self,
@@ -107,13 +96,17 @@ class Predictor:
         top: int = 1,
         explain: bool = False,
         min_confidence: float = MIN_CONFIDENCE,
+        per_leaf: bool = False,
+        leaf_area: LeafArea = None,
+        zoom: float | None = None,
         picture_side: int | None = None,
     ) -> Iterator[Answer]:
         """Yields what `predict` returns, and holds only a few batches at a time.
 
         With `picture_side`, pictures are at most that large, with the "photo" and without masks.
         """
-        options, task = Options(top, min_confidence), self.model.task
+        options = Options(top, min_confidence, per_leaf, bool(leaf_area), zoom)
+        (task := self.model.task).check_options(options)
 
         def answer(pair: tuple[_Photo, Result | None]) -> Answer:
             photo, result = pair
@@ -122,21 +115,40 @@ class Predictor:
             result = self.model.familiarity.mark(result) if self.model.familiarity else result
             given = task.answer(photo.name, result, photo.decoded, options)
             if explain:
-                shape = photo.decoded.shape
-                side = min(max(shape), picture_side or task.picture_side or max(shape))
-                with _opened(photo.source) as source:
-                    pixels, _ = decode.decode(source, side, keep_aspect=True)
-                given.pictures.update(
-                    task.pictures(result, pixels, None if picture_side else shape)
-                )
+                longest = max(photo.decoded.shape)
+                pixels = _pixels(photo, min(longest, picture_side or task.picture_side or longest))
+                given.pictures.update(task.pictures(result, pixels))
+                task.annotate(given)
                 if picture_side:
                     given.pictures["photo"] = Image.fromarray(pixels)
+                else:
+                    given.pictures.update(task.masks(result, photo.decoded))
             return given
 
-        pairs = self._run(photos, explain)
+        pairs = self._at_scale(photos, explain, options, _leaf_finder(leaf_area))
         return (
             threads.map_ahead(answer, pairs, threads.FULL_SIZE) if explain else map(answer, pairs)
         )
+
+    def _at_scale(
+        self, photos: Photos, explain: bool, options: Options, find_leaf: "_LeafFinder"
+    ) -> Iterator[tuple[_Photo, Result | None]]:
+        """Yields what `_run` does, but from tiles for any photo that the task wants enlarged."""
+        for photo, result in self._run(photos, explain):
+            if photo.decoded and result:
+                result = result._replace(leaf=find_leaf(photo, photo.decoded.pixels))
+                if side := self.model.task.enlarged_side(result, photo.decoded.shape, options):
+                    pixels, size = _pixels(photo, side), self.model.architecture.image_size
+                    leaf = find_leaf(photo, pixels) if find_leaf is _on_plain else result.leaf
+                    result = tiles.run(self._forward, self._variables, pixels, size)
+                    result = result._replace(leaf=leaf)
+            yield photo, result
+
+    def _find_leaf(self, photo: _Photo, pixels: decode.Pixels) -> Region:
+        """Tells another model where the leaves of a photo are."""
+        ((_, result),) = self._at_scale([photo.source], False, Options(), _leaf_finder(None))
+        assert photo.decoded and result
+        return self.model.task.leaf_of(result, photo.decoded.shape)
 
     def embed(self, photos: Photos) -> Float[np.ndarray, "photo feature"]:
         """Returns a unit vector for each photo: the backbone's pooled features, one row a photo."""
@@ -149,7 +161,8 @@ class Predictor:
 
     def _run(self, photos: Photos, explain: bool) -> Iterator[tuple[_Photo, Result | None]]:
         """Yields each photo with the network's result, which is None if it is unreadable."""
-        size, load = self._forward.batch_size, functools.partial(self._decode, keep=explain)
+        keep = explain or self.model.task.may_zoom
+        size, load = self._forward.batch_size, functools.partial(self._decode, keep=keep)
         decoded = threads.map_ahead(load, enumerate(_each(photos)), ahead=size + DECODED_AHEAD)
         first = list(itertools.islice(decoded, size))
         # Fewer photos than a batch run one to a device, which avoids padding.
@@ -205,6 +218,31 @@ def run_of(model: ModelLike) -> UPath | None:
     folder = paths.as_path(model)
     candidates = [folder, folder.parent] if folder.name == "model" else [folder]
     return next(filter(outputs.run_description, candidates), None)
+
+
+type _LeafFinder = Callable[[_Photo, decode.Pixels], Region | None]
+
+
+def _leaf_finder(leaf_area: LeafArea) -> _LeafFinder:
+    """Returns the function that tells a model of lesions alone where a photo's leaves are."""
+    if not leaf_area or leaf_area == "photo":
+        return lambda photo, pixels: np.ones((1, 1), bool) if leaf_area else None
+    if leaf_area == "plain":
+        return _on_plain
+    if not (isinstance(leaf_area, Predictor) or paths.exists(paths.as_path(leaf_area))):
+        raise UserError(f"--leaf-area must be photo, plain or a model's folder, not {leaf_area}.")
+    (other := load(leaf_area)).model.task.check_finds_leaves()
+    return other._find_leaf
+
+
+def _on_plain(photo: _Photo, pixels: decode.Pixels) -> Region:
+    return plain.leaves(pixels)
+
+
+def _pixels(photo: _Photo, side: int) -> decode.Pixels:
+    """Decodes a photo again, so that its longer side is this."""
+    with _opened(photo.source) as source:
+        return decode.decode(source, side, keep_aspect=True).pixels
 
 
 def _stacked(photos: Sequence[decode.Pixels]) -> np.ndarray:

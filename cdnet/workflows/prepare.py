@@ -14,7 +14,7 @@ from cdnet import tasks
 from cdnet.data import catalog, dataset, sources, splits, unlabelled
 from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Listing, splits_by_source
-from cdnet.data.photos import masks
+from cdnet.data.masks import legend
 from cdnet.data.sources import several
 from cdnet.data.sources.hints import Hints
 from cdnet.keys import GENERAL_KEYS
@@ -77,8 +77,8 @@ def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts 
     the work, and all of them must make this call.
     """
     settings = config.data
-    masks.check_colours(settings.mask_colours)
-    listing = list_data(config, hosts)
+    roles = legend.given_roles(settings.mask_colours, settings.regions)
+    listing = listed = list_data(config, hosts)
     log.info("%s", listing.reading())
     note = catalog.note(settings.name, settings.path, len(listing.photos))
     task = tasks.choose(config, listing)
@@ -88,15 +88,16 @@ def load_data(config: ConfigDict, skipped: Mapping[str, str] = {}, hosts: Hosts 
     whole, listing = listing, dataset.for_folds(listing) if settings.folds else listing
     options = settings.image_size, task.keeps_aspect, skipped, hosts
     if config.model.teacher:
-        listed = {photo.name for photo in listing.photos}
+        names = {photo.name for photo in listing.photos}
         data = unlabelled.survey(
-            listing, [p for p in whole.photos if p.name not in listed], *options
+            listing, [p for p in whole.photos if p.name not in names], *options
         )
     else:
         data = dataset.survey(listing, *options)
     dataset.check_readable(listing.photos, data, settings.max_unreadable)
     _log_unused_fractions(settings, set.intersection(*splits_by_source(listing.photos).values()))
-    return task, data.with_masks(settings.mask_colours, hosts).as_source(note)
+    data = data.with_masks(roles, hosts).as_source(note)
+    return tasks.choose(config, listed, data), data
 
 
 def _log_unused_fractions(settings: ConfigDict, given: set[str]) -> None:

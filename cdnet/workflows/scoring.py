@@ -9,8 +9,11 @@ from upath import UPath
 
 from cdnet.data import splits
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
+from cdnet.data.photos import decode
 from cdnet.data.sources import several
 from cdnet.inference import forward
+from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
 from cdnet.models.network import Architecture
@@ -18,7 +21,7 @@ from cdnet.report import curves, data_sections, exhibits, pages
 from cdnet.report.sections import Exhibit, Section, Table, number
 from cdnet.runtime import outputs, tables
 from cdnet.runtime.devices import Devices
-from cdnet.tasks.answers import MEANINGS
+from cdnet.tasks.answers import MEANINGS, Options
 from cdnet.tasks.base import Metrics, Scores, Task
 from cdnet.workflows import initial_weights, run_recipe, set_scores
 
@@ -34,7 +37,14 @@ def runner(model: Model, data: Dataset, devices: Devices, largest_batch: int = 0
     """Returns a function that runs the whole model on the pixels of the data's photos."""
     program = forward.batched(model.network, model.task, devices, largest_batch)
     variables = devices.replicate(model.network.for_inference(model.variables))
-    return Runner(program, variables, data.cache, model.familiarity)
+
+    def enlarge(photo: Photo, result: Result) -> decode.Pixels | None:
+        if not (side := model.task.enlarged_side(result, data.cache.shapes[photo.name], Options())):
+            return None
+        with data.files.open(photo.name) as file:
+            return decode.decode(file, side, keep_aspect=True).pixels
+
+    return Runner(program, variables, data.cache, model.familiarity, enlarge=enlarge)
 
 
 def metrics_of(task: Task, scores: Scores, data: Dataset) -> Metrics:

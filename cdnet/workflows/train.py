@@ -109,6 +109,8 @@ class _Job:
         self, folder: UPath, config: ConfigDict, data: Dataset, stored: dict[str, Any] | None
     ) -> Run:
         task = self.task_class.create(data, config)
+        if not stored:
+            task.check_new_run(data, config)
         if config.model.teacher and not stored:
             distillation.check(config, task)
         dataset.log_summary(data, str(task))

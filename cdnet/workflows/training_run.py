@@ -63,6 +63,7 @@ def make_plan(train: ConfigDict, task: Task, data: Dataset, folder: UPath) -> Pl
         patience=train.patience,
         schedule=make_schedule(train, steps_per_epoch),
         profile_folder=folder / "profile" if train.profile else None,
+        validate_every=train.validate_every,
     )
 
 

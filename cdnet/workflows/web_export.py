@@ -39,6 +39,7 @@ def write(folder: UPath, model: Model, name: str, binaries: Mapping[str, bytes])
         "top": diagnosis_page.TOP,
         "picture_side": diagnosis_page.PICTURE_SIDE,
         "heat_colours": pictures.HEAT_COLOURS,
+        "lesion_colours": list(pictures.LESION_COLOURS.values()),
         "integrity": integrity,
     }
     title = model.task.page_title

@@ -9,7 +9,7 @@ from PIL import Image
 from cdnet.data import grades, sources
 from cdnet.data.augment import Augmentation
 from cdnet.data.listing import Photo
-from cdnet.data.photos import masks
+from cdnet.data.masks import legend, pictures
 from cdnet.inference.forward import Result
 from cdnet.runtime.errors import UserError
 from cdnet.tasks.answers import Options
@@ -38,8 +38,9 @@ def with_palette(order):
     ids=["colour", "palette", "indices", "grey", "transparent", "own colours"],
 )
 def test_masks_as_people_save_them(image, colours):
-    colours = colours or masks.usual_colours([io.BytesIO(encoded(image))])
-    np.testing.assert_array_equal(masks.read(io.BytesIO(encoded(image)), colours), MASK)
+    found = pictures.regions_in(io.BytesIO(encoded(image)), {})
+    roles = legend.Legend(legend.of_colours([found], legend.given_roles(colours, ())))
+    np.testing.assert_array_equal(pictures.read(io.BytesIO(encoded(image)), {}, roles), MASK)
 
 
 def prepare(folder):
@@ -61,11 +62,44 @@ def test_a_bad_mask_is_named(masked, tmp_path, pixels, message):
         prepare(folder)
 
 
-def test_masks_of_lesions_alone_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    "saved",
+    [
+        Image.fromarray,
+        lambda lesions: Image.fromarray(lesions * np.uint8(255)),
+        lambda lesions: Image.fromarray(lesions.astype(np.uint8)),
+        lambda lesions: Image.fromarray(lesions[..., None] * np.uint8([128, 0, 0])).quantize(2),
+    ],
+    ids=["one bit", "white", "ones", "palette"],
+)
+def test_masks_of_lesions_alone_need_no_settings(tmp_path, saved):
+    wanted = {}
     for file in write_masked(tmp_path, {"train": 8}).glob("*/masks/*"):
-        Image.open(file).getchannel("R").save(file)
-    with pytest.raises(UserError, match="No mask has a pixel of leaf"):
+        wanted[file] = np.asarray(Image.open(file))[..., 0] > 0
+        saved(wanted[file]).save(file)
+    data = prepare(tmp_path)
+    assert not data.masks.legend.has_leaf
+    for photo in data.photos:
+        np.testing.assert_array_equal(data.mask(photo), 2 * wanted[tmp_path / photo.mask])
+
+
+@pytest.mark.parametrize(
+    "colours, message",
+    [([255, 255, 0], "mostly #ffffff"), ([(0, 0, 0), *[(0, 255, 0)] * 2], "pixel of lesion")],
+)
+def test_two_colours_that_may_not_be_lesions_on_black_are_refused(tmp_path, colours, message):
+    for file in write_masked(tmp_path, {"train": 8}).glob("*/masks/*"):
+        classes = (np.asarray(Image.open(file))[..., :2] > 0) @ [2, 1]
+        Image.fromarray(np.uint8(colours)[classes]).save(file)
+    with pytest.raises(UserError, match=message):
         prepare(tmp_path)
+
+
+def test_lesions_that_the_sample_misses_still_tell_what_one_means(tmp_path):
+    for file in write_masked(tmp_path, {"train": 30}).glob("*/masks/*"):
+        classes = ((np.asarray(Image.open(file))[..., :2] > 0) @ [2, 1]).astype(np.uint8)
+        Image.fromarray(classes if file.stem == "1" else classes.clip(0, 1)).save(file)
+    assert prepare(tmp_path).masks.legend.roles["#010101"] == "leaf"
 
 
 def test_grey_masks_that_may_mean_the_opposite_are_refused(tmp_path):
@@ -105,7 +139,7 @@ def test_photos_keep_their_aspect_and_masks_get_their_augmentation(tmp_path):
         shutil.copy(file.parents[1] / "masks" / file.name, file)
     data = prepare(tmp_path)
     pixels = data.cache.read([photo.name for photo in data.photos])
-    shares = data.masks.cache.read([photo.mask for photo in data.photos])
+    shares = data.masks.cache.read([photo.name for photo in data.photos])
     assert shares[:, :24].any(-1).all() and not shares[:, 24:].any()
     pixels, shares = Augmentation(0.7, 0.2, 180, True).windows(
         pixels, shares, 16, jax.random.key(0)

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import stats
 
 import cdnet
-from cdnet.data.photos.masks import LEAF, LESION
+from cdnet.data.masks import LEAF, LESION
 from tests.helpers import MASK_COLOURS, as_format_1, leaf, read_csv, read_metrics
 
 

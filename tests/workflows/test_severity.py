@@ -39,7 +39,7 @@ def test_the_lesion_model_learns_and_predict_gives_what_was_scored(masked, measu
     assert dice_of_files(masked / "val", tmp_path) == pytest.approx(test["dice"], abs=1e-3)
     assert Image.open(tmp_path / "0.png.overlay.jpg").size == (96, 72)
     rows = read_csv(table)
-    assert list(rows[0]) == ["image", "severity_percent", "grade", "status"]
+    assert list(rows[0]) == ["image", "severity_percent", "grade", "status", "leaf_count"]
     errors = []
     for row in rows:
         mask = np.asarray(Image.open(row["image"].replace("images", "masks")))

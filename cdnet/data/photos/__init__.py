@@ -1,1 +1,1 @@
-"""Decode photos and masks, and cache their pixels."""
+"""Decode photos, and cache their pixels."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import os
 import posixpath
@@ -12,12 +11,12 @@ from typing import IO, Any
 import numpy as np
 
 from cdnet.data.listing import Files
-from cdnet.data.photos import decode, filling, masks
+from cdnet.data.photos import decode, filling
 from cdnet.data.photos.packs import Packs, Rows
 from cdnet.runtime import paths, threads
 from cdnet.runtime.hosts import ALONE, Hosts
 
-Decoder = Callable[[IO[bytes], int], decode.Decoded]
+Decoder = Callable[[str, IO[bytes], int], decode.Decoded]  # It takes a name, a file and a size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,25 +63,27 @@ def build(
     files: Files, names: Sequence[str], size: int, keep_aspect: bool = False, hosts: Hosts = ALONE
 ) -> tuple[PhotoCache, dict[str, str]]:
     """Caches these photos. Returns the cache, and the reason for each photo that was skipped."""
-    read = functools.partial(decode.decode, keep_aspect=keep_aspect)
-    cache, skipped = _build(files, names, size, read, "padded" if keep_aspect else "", hosts)
+
+    def read(_: str, file: IO[bytes], size: int) -> decode.Decoded:
+        return decode.decode(file, size, keep_aspect)
+
+    form = "padded" if keep_aspect else ""
+    cache, skipped = build_with(read, form, files, names, (size, size, 3), hosts)
     return dataclasses.replace(cache, padded=keep_aspect), skipped
 
 
-def build_masks(
-    files: Files, names: Sequence[str], size: int, colours: Sequence[str], hosts: Hosts = ALONE
+def build_with(
+    read: Decoder,
+    form: str,
+    files: Files,
+    names: Sequence[str],
+    shape: tuple[int, int, int],
+    hosts: Hosts,
 ) -> tuple[PhotoCache, dict[str, str]]:
-    """Caches these masks as `masks.coverage` reads them, and returns what `build` does."""
-    read = functools.partial(masks.coverage, colours=colours)
-    return _build(files, names, size, read, f"masks {list(colours)}", hosts)
-
-
-def _build(
-    files: Files, names: Sequence[str], size: int, read: Decoder, form: str, hosts: Hosts
-) -> tuple[PhotoCache, dict[str, str]]:
+    """Caches these files as `read` decodes them. `form` tells that decoder from any other."""
     place = folder_name(files, names, form)
-    folder = paths.cache_folder() / "photos" / f"{place}-{size}px-v{decode.VERSION}"
-    packs, stamps, skipped = Packs(folder, (size, size, 3), np.uint8), {}, {}
+    folder = paths.cache_folder() / "photos" / f"{place}-{shape[0]}px-v{decode.VERSION}"
+    packs, stamps, skipped = Packs(folder, shape, np.uint8), {}, {}
     for name, stamp in files.stamps(names).items():
         if isinstance(stamp, str):
             stamps[name] = stamp
@@ -129,7 +130,7 @@ class _Decoding(filling.Work):
     def _decode(self, name: str) -> filling.Row | None:
         try:
             with self.files.open(name) as file:
-                pixels, shape = self.read(file, self.packs.shape[0])
+                pixels, shape = self.read(name, file, self.packs.shape[0])
                 digest = _digest(file)
         except (decode.Unreadable, OSError) as error:  # A read error would be a `ReadFailed`.
             self.reasons[name] = _reason(error)

@@ -22,6 +22,7 @@ from cdnet.data.sources import (
     label_tables,
     manifest,
     masked,
+    outlined,
     pdr2018,
     plantvillage,
     reconcile,
@@ -71,8 +72,11 @@ def _read_set(place: str, hints: Hints) -> Listing:
     elif not paths.exists(path := paths.as_path(place)):
         advice = """ Write several paths as '["a", "b"]'.""" if "," in place else ""
         raise UserError(f"There is nothing at {place}. Check the path of the data.{advice}")
+    elif path.is_dir():
+        listing = _read_folder(path, hints)
     else:
-        listing = _read_folder(path, hints) if path.is_dir() else _read_table(path, hints)
+        is_table = path.suffix.lower() not in (".json", ".yaml", ".yml")
+        listing = _read_table(path, hints) if is_table else _read_outlines(path)
     photos = sorted(photo.renamed(composed) for photo in listing.photos)
     listing = dataclasses.replace(listing, photos=photos)
     return dataclasses.replace(listing, lacks_leaf_map=plantvillage.lacks_leaf_map(listing))
@@ -95,6 +99,17 @@ def _read_table(path: UPath, hints: Hints) -> Listing:
     return class_names.apply(listing, folder, dict(sorted(beside.items())))
 
 
+def _read_outlines(path: UPath) -> Listing:
+    """Reads the photos of one COCO file, or those beside YOLO's `data.yaml`."""
+    is_nested = path.parent.name.lower() == "annotations"
+    folder = Folder(path.parent.parent if is_nested else path.parent)
+    name = f"{path.parent.name}/{path.name}" if is_nested else path.name
+    only = name if path.suffix.lower() == ".json" else ""
+    if not (listing := outlined.read(inventory.scan(folder), only)):
+        raise UserError(f"{path} gives no photos with outlines. Give the data's folder, or a CSV.")
+    return listing
+
+
 def _read_folder(path: UPath, hints: Hints) -> Listing:
     """Reads a folder by both its subfolders and its tables, and reconciles the two."""
     everything = repeats.drop(inventory.scan(Folder(path)))
@@ -104,6 +119,7 @@ def _read_folder(path: UPath, hints: Hints) -> Listing:
     by_folder, ambiguity = Listing(files.folder, []), None
     try:
         known = next(filter(None, (layout(everything, hints) for layout in LAYOUTS)), None)
+        known = known or (None if hints.needs_classes else outlined.read(files))
         by_folder = known or split_lists.apply(
             folders.read(files.folder, files.photos, hints), files
         )
@@ -116,6 +132,8 @@ def _read_folder(path: UPath, hints: Hints) -> Listing:
             tables.listing if hints.label_column else reconcile.choose(tables.listing, by_folder)
         )
     else:
+        if hints.needs_classes and not (ambiguity or _is_labelled(by_folder)):
+            by_folder = outlined.read(files) or by_folder
         listing = _check_annotations(by_folder, files, tables)
         if ambiguity:
             raise ambiguity
@@ -133,14 +151,18 @@ def _read_folder(path: UPath, hints: Hints) -> Listing:
     return listing
 
 
+def _is_labelled(listing: Listing) -> bool:
+    return reconcile.has_class_folders(listing) or any(photo.mask for photo in listing.photos)
+
+
 def _check_annotations(listing: Listing, files: Inventory, tables: label_tables.Tables) -> Listing:
     """Refuses boxes, outlines and stray masks, unless the folders also give the photos classes."""
-    is_labelled = reconcile.has_class_folders(listing) or any(p.mask for p in listing.photos)
+    is_labelled, has_masks = _is_labelled(listing), any(photo.mask for photo in listing.photos)
     refuse = functools.partial(annotations.refusal, files.folder.root)
     names_diseases = any(map(vocabulary.is_condition, {photo.label for photo in listing.photos}))
     for kind, names in annotations.find(files):
         is_yolo_layout = not names_diseases and any("/labels/" in name for name in names)
-        if not is_labelled or is_yolo_layout:
+        if not is_labelled or (is_yolo_layout and not has_masks):
             raise refuse(kind)
         listing = listing.skipping({f"Files with {kind}": names})
     if not is_labelled:

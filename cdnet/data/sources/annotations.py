@@ -22,7 +22,7 @@ _FORMATS = (
     (".xml", rb"<bndbox>|<box ", f"{BOXES}, in XML"),
     (".json", rb'"segmentation":\s*(\[\s*\[|\{)', f"{OUTLINES}, in COCO's format"),
     (".json", rb'"bbox"|"coordinates":\s*\{', f"{BOXES}, in JSON"),
-    (".json", rb'"shapes":', "shapes in LabelMe's format"),
+    (".json", rb'"shapes":', f"{OUTLINES}, in LabelMe's format"),
 )
 _MASK_NAME = re.compile(r"(.+)[_-](mask|label|gt|seg)\.\w+", re.IGNORECASE)
 
@@ -71,7 +71,7 @@ def refusal(place: object, kind: str) -> UserError:
     return UserError(
         f"{place} holds {kind}, which cdnet cannot learn from. It needs a class for each whole "
         "photo, from its folder or from a CSV with the columns image and label; or, for lesions, "
-        "PNG masks in a masks/ beside images/."
+        "masks in a masks/ beside images/, or polygons in LabelMe's, COCO's or YOLO's format."
     )
 
 

@@ -43,12 +43,17 @@ class NoLabelColumn(NotAManifest):
 class Columns:
     """A table's cells by column. A column that the table lacks reads as empty cells."""
 
+    needs_labels = True
+
     def __init__(self, path: UPath, label_column: str):
         self.path, self.label_column = path, label_column
-        table = Table(path, [self._has_both, self._has_either])
+        if self.needs_labels:
+            table = Table(path, [self._has_both, self._has_either])
+        else:
+            table = Table(path, [self._has_either, lambda header: _has(header, IMAGE)], "image")
         self.header, self.keys = table.header, [_key(name) for name in table.header]
         has_boxes = self._named(BOX) or {"x", "y", "width", "height"} <= set(self.keys)
-        if has_boxes and not {"image", "label"} <= set(self.keys):
+        if self.needs_labels and has_boxes and not {"image", "label"} <= set(self.keys):
             raise Unlearnable(str(annotations.refusal(path, annotations.BOXES)))
         try:
             rows = list(table.rows())

@@ -65,6 +65,15 @@ def separate_splits(places: Collection[str]) -> tuple[dict[str, str], Paths]:
     return splits, paths
 
 
+def check_all_or_none_split(root: object, splits: Mapping[str, str]) -> None:
+    """Refuses photos without a split beside photos with one. `splits` has each photo's."""
+    if any(splits.values()) and (loose := [name for name, split in splits.items() if not split]):
+        raise UserError(
+            f"{root} has split folders, and photos outside them: {some(loose, 3)}. Move those, or "
+            "rename their folder to train, val or test."
+        )
+
+
 def _split_folders(children: Mapping[Path, set[str]]) -> dict[Path, str]:
     """Returns the split of each folder that is one.
 

@@ -1,16 +1,29 @@
-"""Read an `images/` folder beside a `masks/` folder, at any depth, with matching file names."""
+"""Read a folder of photos beside one of masks, at any depth, with matching file names."""
 
+import dataclasses
 import posixpath
 import re
 
 from cdnet.data.listing import NO_CLASS, UNLABELLED, Listing, Photo, composed
-from cdnet.data.sources import folders
+from cdnet.data.sources import folders, split_lists
 from cdnet.data.sources.hints import Hints
 from cdnet.data.sources.inventory import Inventory
 from cdnet.runtime.console import some
 from cdnet.runtime.errors import UserError
 
-PLACE = re.compile(r"(?P<above>(?:.*/)?)(?P<kind>images|masks)/(?P<below>.+)", re.IGNORECASE)
+# The folders' usual names, and then VOC's.
+_PLACE = re.compile(
+    r"(?P<above>(?:.*/)?)"
+    r"(?:(?P<photos>images|JPEGImages)|(?P<masks>masks|SegmentationClass(?:PNG)?))/(?P<below>.+)",
+    re.IGNORECASE,
+)
+
+
+def masks_among(inventory: Inventory) -> list[str]:
+    """Returns the pictures that lie in a folder of masks beside one of photos."""
+    places = list(filter(None, map(_PLACE.fullmatch, inventory.photos)))
+    with_photos = {each["above"] for each in places if each["photos"]}
+    return [each[0] for each in places if each["masks"] and each["above"] in with_photos]
 
 
 def read(inventory: Inventory, hints: Hints) -> Listing | None:
@@ -26,13 +39,8 @@ def read(inventory: Inventory, hints: Hints) -> Listing | None:
     splits, _ = folders.separate_splits({posixpath.dirname(name) for name in inventory.photos})
     split_of = {name: splits[posixpath.dirname(name)] for name in inventory.photos}
     given = {split_of[name] for name in photos.values()}
-    if "" in given and len(given) > 1:
-        loose = [name for name in photos.values() if not split_of[name]]
-        raise UserError(
-            f"{root} has split folders, and photos outside them: {some(loose, 3)}. Move those, or "
-            "rename their folder to train, val or test."
-        )
-    others = [name for name in inventory.photos if not PLACE.fullmatch(name)]
+    folders.check_all_or_none_split(root, {name: split_of[name] for name in photos.values()})
+    others = [name for name in inventory.photos if not _PLACE.fullmatch(name)]
     if lost := [name for name in others if split_of[name] not in ("", *given)]:
         raise UserError(
             f"{root} has images/ beside masks/, and a split whose photos are in neither: "
@@ -42,29 +50,42 @@ def read(inventory: Inventory, hints: Hints) -> Listing | None:
     labels = {photo.name: photo.label for photo in labelled.photos}
     if len(labels) < len(photos) or len(set(labels.values())) < 2:
         labels = {}
-    return Listing(
+    is_voc = all("segmentationclass" in name.lower() for name in masks.values())
+    layout = "VOC's folders" if is_voc else "images/ beside masks/"
+    listing = Listing(
         inventory.folder,
         [
             Photo(name, labels.get(name, NO_CLASS), split_of[name], mask=masks.get(stem, ""))
             for stem, name in photos.items()
         ],
-        "images/ beside masks/" + (f", in {labelled.layout}" if labels else ""),
+        layout + (f", in {labelled.layout}" if labels else ""),
         skipped={
             "Masks with no photo": [name for stem, name in masks.items() if stem not in photos],
             UNLABELLED: others,
         },
         labelled_by="folders",
     )
+    return _in_voc_splits(listing, inventory) if is_voc else listing
+
+
+def _in_voc_splits(listing: Listing, inventory: Inventory) -> Listing:
+    """Applies the lists in ImageSets/Segmentation. The list `trainval` repeats two others."""
+    lists = [name for name in inventory.tables if "imagesets/segmentation/" in name.lower()]
+    if {"train.txt", "val.txt"} <= set(map(posixpath.basename, lists)):
+        lists = [name for name in lists if posixpath.basename(name) != "trainval.txt"]
+    return split_lists.apply(
+        listing, dataclasses.replace(inventory, tables=lists or inventory.tables)
+    )
 
 
 def _by_stem(inventory: Inventory) -> tuple[dict[str, str], dict[str, str]]:
     """Returns the photos and the masks, each by the name that a pair shares."""
-    matches = list(filter(None, map(PLACE.fullmatch, inventory.photos)))
+    matches = list(filter(None, map(_PLACE.fullmatch, inventory.photos)))
     photos: dict[str, str] = {}
     masks: dict[str, str] = {}
-    for match in matches if len({match["kind"].lower() for match in matches}) > 1 else ():
+    for match in matches if len({bool(match["masks"]) for match in matches}) > 1 else ():
         stem = composed(match["above"] + posixpath.splitext(match["below"])[0]).casefold()
-        found = photos if match["kind"].lower() == "images" else masks
+        found = photos if match["photos"] else masks
         stem = stem.removesuffix("_mask") if found is masks else stem
         if found.setdefault(stem, match[0]) != match[0]:
             raise UserError(

@@ -33,7 +33,7 @@ class JoinedFiles:
         return " and ".join(files.identity for files in self.sets.values())
 
     def stamps(self, names: Sequence[str]) -> dict[str, str | Exception]:
-        stamps: dict[str, str | Exception] = {}
+        stamps: dict[str, str | Exception] = dict.fromkeys(names, FileNotFoundError())
         for source, files in self.sets.items():
             own = [name.partition("/")[2] for name in names if name.startswith(f"{source}/")]
             stamps |= {f"{source}/{name}": stamp for name, stamp in files.stamps(own).items()}

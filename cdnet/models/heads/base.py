@@ -31,6 +31,9 @@ FREEZING_KEYS = {
 # For heads whose output can be compared with masks.
 MASK_KEYS = {
     "data.mask_colours": Key((), "The mask colours of background, leaf and lesion, if unusual"),
+    "data.regions": Key(
+        (), "The roles of the masks' regions, such as `hoja=leaf`, if their names do not tell"
+    ),
 }
 
 
@@ -60,10 +63,25 @@ class Head(nn.Module):
         """The strides of the backbone's feature maps that the head reads."""
         return (COARSEST,)
 
+    @nn.nowrap
+    def backbone_input(self, images: Maps) -> Maps:
+        """Returns the images as the backbone is to see them."""
+        return images
+
     @property
     def has_attention_maps(self) -> bool:
         """Whether the head puts spatial attention maps into the "attention" collection."""
         return False
+
+    @nn.nowrap
+    def with_images(self, feature_map: Maps, images: Maps) -> Maps:
+        """Returns a frozen backbone's map, with the images in it if the head reads those too."""
+        return feature_map
+
+    @nn.nowrap
+    def images_in(self, cached: Array) -> Maps:
+        """Returns the images that `with_images` put there. Other heads' input passes through."""
+        return cached
 
     @nn.nowrap
     def reduce_for_cache(self, feature_map: Maps) -> Array:

@@ -2,16 +2,10 @@
 //
 // An answer also has its `drawings`: the heat `maps` by their kinds, or the lesions' `mask`.
 
-const [BACKGROUND, LESION] = [0, 2];
+import { lesionArea, segmentation } from "./lesions.js";
+import { rounded, status, sum } from "./status.js";
 
-const rounded = (value, digits) => Number(value.toFixed(digits));
-const sum = (values) => values.reduce((total, value) => total + value, 0);
 const indexOfLargest = (values) => values.indexOf(Math.max(...values));
-
-function status(outputs, model, confidence) {
-  if (outputs.distance?.data[0] > model.saved.familiar_radius) return "unfamiliar";
-  return confidence >= model.min_confidence ? "ok" : "unsure";
-}
 
 function likeliest(probabilities, model) {
   const pairs = model.classes.map((name, index) => [name, probabilities[index]]);
@@ -91,49 +85,10 @@ function mapsOfLabels(classMaps, labels, model) {
   ];
 }
 
-function segmentation(outputs, model, photo) {
-  const { data, dims } = outputs.probabilities;
-  const { width, height } = photo;
-  const classes = new Uint8Array(width * height);
-  const confidences = [];
-  let [leaf, lesion] = [0, 0];
-  for (let y = 0; y < height; y++) {
-    for (let x = 0; x < width; x++) {
-      const at = 3 * (y * dims[2] + x);
-      const largest = Math.max(data[at], data[at + 1], data[at + 2]);
-      const found = (classes[y * width + x] = data.indexOf(largest, at) - at);
-      if (found === BACKGROUND) continue;
-      leaf += 1;
-      lesion += found === LESION;
-      if (y % 4 === 0 && x % 4 === 0) confidences.push(largest);
-    }
-  }
-  const drawings = { mask: { width, height, classes } };
-  const { grades, min_leaf_share, min_contrast } = model.constants;
-  if (leaf / classes.length < min_leaf_share || contrast(photo, dims[2]) < min_contrast)
-    return { status: "no_leaf", drawings };
-  const severity = rounded((100 * lesion) / leaf, 2);
-  const grade = grades[model.saved.severity_edges.filter((edge) => edge <= severity).length];
-  return {
-    status: status(outputs, model, confidences.length ? sum(confidences) / confidences.length : 1),
-    row: { severity_percent: severity, grade },
-    wording: [`${severity.toFixed(1)}% of the leaf`, `grade: ${grade}`],
-    drawings,
-  };
-}
-
-/** Returns the largest standard deviation of a colour, over every second row and column. */
-function contrast({ square, width, height }, size) {
-  const deviation = (colour) => {
-    const values = [];
-    for (let y = 0; y < height; y += 2) {
-      for (let x = 0; x < width; x += 2) values.push(square[3 * (y * size + x) + colour]);
-    }
-    const mean = sum(values) / values.length;
-    return Math.sqrt(sum(values.map((value) => (value - mean) ** 2)) / values.length);
-  };
-  return Math.max(...[0, 1, 2].map(deviation));
-}
-
 /** The function for each task, by its name in `model.json`. */
-export const TASKS = { classification, multi_label: multiLabel, segmentation };
+export const TASKS = {
+  classification,
+  multi_label: multiLabel,
+  segmentation,
+  lesion_area: lesionArea,
+};

@@ -4,12 +4,12 @@ import { element } from "../dom.js";
 import { redrawn } from "./decode.js";
 
 const MAP_SIDE = 128; // A heat map is interpolated to this size before it is coloured.
-// The colour and opacity of background, leaf and lesion.
+// The colour and opacity of background and leaf.
 const MASK_COLOURS = [
   [0, 0, 0, 150],
   [0, 0, 0, 0],
-  [255, 0, 255, 140],
 ];
+const LESION_OPACITY = 140;
 
 /** Returns a canvas whose pixels have these colours, by their indices. */
 function painted(width, height, colourAt) {
@@ -36,6 +36,12 @@ function heat({ width, height, levels }, stops) {
   return painted(MAP_SIDE, MAP_SIDE, (index) => colours[data[4 * index]]);
 }
 
+function overlay({ width, height, classes }, ofKinds) {
+  const colours = ofKinds.map((colour) => [...colour, LESION_OPACITY]);
+  const colourOf = (found) => MASK_COLOURS[found] ?? colours[(found - 2) % colours.length];
+  return painted(width, height, (index) => colourOf(classes[index]));
+}
+
 /** Returns the pictures as JPEGs in data URLs, by their kinds. */
 export function drawPictures({ picture }, { maps, mask }, model) {
   const asJpeg = (canvas) => canvas.toDataURL("image/jpeg", 0.8);
@@ -45,11 +51,7 @@ export function drawPictures({ picture }, { maps, mask }, model) {
     return asJpeg(canvas);
   };
   const layers = (maps || []).map(([kind, map]) => [kind, heat(map, model.heat_colours)]);
-  if (mask)
-    layers.push([
-      "overlay",
-      painted(mask.width, mask.height, (index) => MASK_COLOURS[mask.classes[index]]),
-    ]);
+  if (mask) layers.push(["overlay", overlay(mask, model.lesion_colours)]);
   return {
     photo: asJpeg(picture),
     ...Object.fromEntries(layers.map(([kind, layer]) => [kind, covered(layer)])),

@@ -1,0 +1,1 @@
+"""The tasks that classify each pixel: severity on leaves, and lesions alone."""
