@@ -125,7 +125,7 @@ def load(config: Any, overrides: Mapping[str, Any]) -> ConfigDict:
         settings |= {"model.head": "mfa"} | dict.fromkeys(MODULE_KEYS, False)
     config = resolve(settings | overrides)
     if config.train.choose_recipe:
-        given = {*config.train.given, *(overrides.keys() & recipes.LINEAR_PROBE)}
+        given = {*config.train.given, *(overrides.keys() & recipes.family(config).start)}
         config.train.given = tuple(sorted(given))
     return config
 
@@ -260,7 +260,7 @@ def _check_training(config: ConfigDict) -> None:
     has_views = "train.views" in HEADS[model.head].keys
     if has_views and has_one_view and not awaits_recipe and config.augment != defaults().augment:
         log.warning("augment.* does not apply: a frozen backbone needs train.views of 2 or more")
-    if unknown := sorted(set(train.given) - set(recipes.LINEAR_PROBE)):
+    if unknown := sorted(set(train.given) - set(recipes.family(config).start)):
         raise UserError(f"train.given has {some(unknown)}, which no recipe would change.")
     if train.schedule == "cosine" and train.warmup_epochs >= train.epochs:
         raise UserError(

@@ -68,7 +68,7 @@ GENERAL_KEYS = {
     ),
     "train.recipes": Key(
         "usual",
-        "The recipes to choose among: those of `custom`, `custom_large` or `phone`",
+        "The recipes to choose among: those of `custom`, `custom_large`, `phone` or `lesions`",
         one_of(*FAMILIES),
         True,
     ),

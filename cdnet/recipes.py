@@ -1,7 +1,7 @@
-"""The recipes among which `custom`, `custom_large` and `phone` choose, by the number of photos.
+"""The recipes among which `custom`, `custom_large`, `phone` and `lesions` choose, by data size.
 
-docs/recipe.md gives the reasons. A recipe never changes a setting that the user gave, and does
-not apply to another network.
+docs/recipe.md and docs/severity.md give the reasons. A recipe never changes a setting that the user
+gave, and does not apply to another network.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Any
 
 Settings = Mapping[str, Any]  # By their dotted names.
 
-# The settings of `custom` itself, a linear probe. A recipe can change only these.
+# The settings of `custom` itself, a linear probe. Its recipes can change only these.
 LINEAR_PROBE = {
     "augment.rotation": 20.0,
     "model.backbone": "dinov2_base",
@@ -30,6 +30,29 @@ LINEAR_PROBE = {
     "train.checkpoint_every": 5000,
     "train.log_every": 1000,
 }
+# The same for `lesions`.
+DECODER = {
+    "data.image_size": 512,
+    "augment.crop": 1.0,
+    "augment.zoom": 0.2,
+    "augment.rotation": 180.0,
+    "augment.window": 0.5,
+    "augment.on_lesions": 0.0,
+    "augment.colour": 0.0,
+    "model.backbone": "mobilenetv2",
+    "model.head": "lesions",
+    "model.pretrained": True,
+    "train.freeze_backbone": False,
+    "train.tuned_blocks": 0,
+    "train.batch_size": 8,
+    "train.epochs": 32,
+    "train.optimizer": "adamw",
+    "train.backbone_rate": 0.3,
+    "train.weight_decay": 0.01,
+    "train.warmup_epochs": 0.5,
+    "train.keep": "best",
+    "train.validate_every": 1,
+}
 # These say what the network is, and which part of it learns.
 NETWORK = ("model.backbone", "model.head", "train.freeze_backbone", "train.tuned_blocks")
 # These can change the chosen backbone, most of them through the number of photos.
@@ -38,11 +61,12 @@ DECIDING = (
     *("model.weights", "model.start_from", "train.recipes"),
 )
 WARM_UP = 0.1  # The share of a run in which the learning rate rises.
+VALIDATIONS = 8  # A run whose validation takes long has about this many.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The changes to `LINEAR_PROBE` that suit data of some size."""
+    """The changes to a family's `base` that suit data of some size."""
 
     description: str
     settings: Settings
@@ -104,6 +128,18 @@ LAST_BLOCKS = Recipe(
     least_steps=100,
     keep="best",
 )
+FROZEN_TRANSFORMER = Recipe(
+    "a decoder on a frozen backbone",
+    {"train.freeze_backbone": True, "train.backbone_rate": 1.0, "train.weight_decay": 0.05},
+    epochs=32,
+    least_steps=800,
+)
+SMALL_WINDOWS = Recipe(
+    "a decoder, and fine-tuning, on small windows",
+    {"augment.window": 0.25, "augment.on_lesions": 0.5, "augment.colour": 0.15},
+    epochs=32,
+    least_steps=800,
+)
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
 
@@ -115,6 +151,8 @@ class Family:
     start: Settings  # The config's own settings. They stand if no recipe applies.
     recipes: Mapping[str, Recipe]  # By the backbones that they are made for.
     most_photos: Mapping[str, float]  # The first backbone that can take this many is chosen.
+    base: Settings = dataclasses.field(default_factory=LINEAR_PROBE.copy)
+    fixing: tuple[str, ...] = ()  # If the user gives one of these, the config's backbone stands.
 
 
 USUAL = Family(
@@ -134,7 +172,18 @@ PHONE = Family(
     {MOBILENET: EVERY_LAYER},
     {MOBILENET: math.inf},
 )
-FAMILIES = {"usual": USUAL, "large": LARGE, "phone": PHONE}
+LESIONS = Family(
+    DECODER,
+    dict.fromkeys(("dinov2_small", "dinov2_base", "dinov2_large"), FROZEN_TRANSFORMER)
+    | {"mobilenetv2": SMALL_WINDOWS},
+    {"dinov2_small": 200, "mobilenetv2": math.inf},
+    base=DECODER,
+    fixing=(
+        *("data.image_size", "model.pretrained", "train.optimizer", "train.backbone_rate"),
+        *(name for name in DECODER if name.startswith("augment.") and name != "augment.window"),
+    ),
+)
+FAMILIES = {"usual": USUAL, "large": LARGE, "phone": PHONE, "lesions": LESIONS}
 
 
 def family(settings: Settings) -> Family:
@@ -168,7 +217,7 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
         backbone = next(name for name, most in limits.items() if photos <= most)
     if not (recipe := family(settings).recipes.get(backbone)):
         return {}
-    chosen = {**LINEAR_PROBE, **recipe.settings, "model.backbone": backbone}
+    chosen = {**family(settings).base, **recipe.settings, "model.backbone": backbone}
     if any(fixed.get(name, chosen[name]) != chosen[name] for name in NETWORK):
         return {}
     if not settings["train.patience"]:  # Early stopping needs many epochs, and keeps the best.
@@ -176,6 +225,8 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
         epochs = max(recipe.epochs, round(recipe.least_steps / steps_per_epoch))
         chosen["train.epochs"] = max(epochs, math.floor(settings["train.warmup_epochs"]) + 1)
         chosen["train.keep"] = recipe.keep
+        if "train.validate_every" in chosen and (chosen | fixed)["train.keep"] == "last":
+            chosen["train.validate_every"] = max((chosen | fixed)["train.epochs"] // VALIDATIONS, 1)
     chosen["train.warmup_epochs"] = round(WARM_UP * (chosen | fixed)["train.epochs"], 1)
     return chosen | fixed | {"train.given": sorted(given(settings))}
 
@@ -183,7 +234,7 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
 def size_decides(settings: Settings) -> bool:
     """Returns whether the number of photos picks the backbone, as no setting names a network."""
     has_weights = settings["model.weights"] or settings["model.start_from"]
-    return not (has_weights or given(settings) & set(NETWORK))
+    return not (has_weights or given(settings) & {*NETWORK, *family(settings).fixing})
 
 
 def sizes(settings: Settings) -> str:
@@ -202,5 +253,5 @@ def resume(settings: Settings, stored: Settings) -> dict[str, Any]:
     if not (stored.get("train.choose_recipe") and is_same_family) or differing & set(NETWORK):
         return {"train.choose_recipe": False}
     own = differing | set(stored["train.given"])
-    chosen = {name: stored[name] for name in LINEAR_PROBE if name not in own}
+    chosen = {name: stored[name] for name in family(settings).start if name not in own}
     return chosen | {"train.given": sorted(own)}

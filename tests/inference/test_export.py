@@ -29,7 +29,7 @@ SLOW = [
     {"backbone": "densenet121"},
     *({"backbone": name, "head": "attention"} for name in ("dinov2_small", "small_cnn")),
     *({"backbone": "small_cnn", "head": "channel_spatial", "variant": name} for name in VARIANTS),
-    {"backbone": "mobilenetv2", "head": "lesions"},
+    *({"backbone": name, "head": "lesions"} for name in ("mobilenetv2", "dinov2_small")),
 ]
 
 

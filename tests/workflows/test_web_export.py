@@ -105,7 +105,7 @@ def assert_as_predict(rows, model, photos, tolerance=2e-3):
             if isinstance(value, float):
                 assert float(row[column]) == pytest.approx(value, abs=tolerance), column
             else:
-                assert row[column] == (value or ""), column
+                assert row[column] == ("" if value is None else str(value)), column
 
 
 def test_a_phone_goes_offline_reloads_and_diagnoses(run, site, browser):
@@ -253,6 +253,16 @@ def test_a_lesion_model(measurer, masked, tmp_path, browser):
         float(rows[-1]["severity_percent"]), abs=2
     )
     assert page.is_visible("#other-model") and len(page.evaluate("caches.keys()")) == 1
+
+
+def test_a_model_of_several_kinds_of_lesion_alone(two_kinds, masked, tmp_path, browser):
+    photos = [(masked / f"val/images/{n}.png").read_bytes() for n in (0, 2, 1)]
+    model = cdnet.load(two_kinds[1])
+    with hosting(cdnet.export(model, tmp_path, format="web").page.parent) as (url, _):
+        page = open_page(browser, url)
+        assert_as_predict(answers(page, photos), model, photos, 0.1)
+        overlay = model.predict(photos[-1], explain=True)[0].pictures["overlay"]
+        assert_same_picture(page, "Lesions", overlay, photos[-1])
 
 
 def test_a_damaged_model_on_the_host_gives_no_answers(site, tmp_path, browser):

@@ -81,6 +81,7 @@ class Segmentation(LesionTask):
     def check_config(cls, config: ConfigDict) -> None:
         if not config.severity.mild < config.severity.medium < config.severity.severe:
             raise UserError("severity.mild, severity.medium and severity.severe must rise in turn.")
+        training.check_config(config)
 
     @classmethod
     def fits(cls, data: Dataset) -> bool:

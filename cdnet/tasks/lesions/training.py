@@ -9,6 +9,7 @@ from cdnet.data.augment import Augmentation, extent_of, recolour
 from cdnet.data.loader import Batch
 from cdnet.data.masks import BACKGROUND
 from cdnet.models.heads import decoder
+from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
 from cdnet.training.step import Values
 
@@ -22,6 +23,13 @@ KEYS = {
         0.0, "Vary brightness, contrast and colour by up to this fraction", FRACTION
     ),
 }
+
+
+def check_config(config: ConfigDict) -> None:
+    """Refuses augmentation that cached features cannot have."""
+    for name in ("on_lesions", "colour", "background") if config.train.freeze_backbone else ():
+        if config.augment[name]:
+            raise UserError(f"augment.{name} would not be used: the backbone is frozen.")
 
 
 def augment(batch: Batch, key: Array, config: ConfigDict) -> Batch:
