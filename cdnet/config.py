@@ -251,7 +251,15 @@ def _check_training(config: ConfigDict) -> None:
     for name in ("views", "tuned_blocks"):
         if train[name] != defaults().train[name] and not train.freeze_backbone:
             raise UserError(f"train.{name} would not be used: it needs train.freeze_backbone=True.")
-    if train.backbone_rate < 1 and train.freeze_backbone and not train.tuned_blocks:
+    is_rate_open = (
+        train.choose_recipe and train.backbone_rate == recipes.DECODER["train.backbone_rate"]
+    )
+    is_rate_open = is_rate_open and model.head == "lesions"
+    if (
+        train.backbone_rate < 1
+        and train.freeze_backbone
+        and not (train.tuned_blocks or is_rate_open)
+    ):
         raise UserError("train.backbone_rate would not be used: the whole backbone is frozen.")
     if train.optimizer == "muon" and train.freeze_backbone and not train.tuned_blocks:
         raise UserError("Muon updates only the backbone, which is frozen. Use adamw.")

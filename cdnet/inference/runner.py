@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from cdnet.data.listing import Photo
-from cdnet.data.photos.decode import Pixels
 from cdnet.data.photos.packs import Rows
-from cdnet.inference import tiles
 from cdnet.inference.batching import BatchedForward
 from cdnet.inference.familiarity import Familiarity
 from cdnet.inference.forward import Result
@@ -23,8 +21,8 @@ class Runner:
     inputs: Rows  # Each photo's pixels or features, by the photo's name.
     familiarity: Familiarity | None = None
     check_for_stop: Callable[[], None] = lambda: None
-    # It returns a photo's enlarged pixels, if its result calls for a run in tiles.
-    enlarge: Callable[[Photo, Result], Pixels | None] = lambda photo, result: None
+    # It replaces a photo's result with one from tiles, if the task wants that.
+    in_tiles: Callable[[Photo, Result], Result] = lambda photo, result: result
 
     def __call__(self, photos: Sequence[Photo], explain: bool = False) -> Iterator[Result]:
         names = [photo.name for photo in photos]
@@ -32,6 +30,5 @@ class Runner:
         with Progress("Scoring", len(names)) as progress:
             for photo, result in zip(photos, progress.counting(results), strict=True):
                 self.check_for_stop()
-                if (pixels := self.enlarge(photo, result)) is not None:
-                    result = tiles.run(self.forward, self.variables, pixels, len(result.logits))
+                result = self.in_tiles(photo, result)
                 yield self.familiarity.mark(result) if self.familiarity else result

@@ -277,6 +277,10 @@ class Task(abc.ABC):
                 flag = name.replace("_", "-")
                 raise UserError(f"--{flag} would not be used: it needs a lesion model.")
 
+    def advice(self, options: Options) -> list[str]:
+        """Returns what `predict` says about how photos are measured with these options."""
+        return []
+
     def enlarged_side(self, result: Result, photo_shape: Shape, options: Options) -> int:
         """Returns the longer side at which to run the photo again in tiles, or 0 for no need."""
         return 0
@@ -342,6 +346,10 @@ class Task(abc.ABC):
     def cautions(self) -> list[str]:
         """Returns what anyone who uses the answers must know."""
         return []
+
+    def without_unexported(self, photos: list[Photo]) -> list[Photo]:
+        """Returns the photos without annotations that an exported graph cannot be scored on."""
+        return photos
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
         """Returns the outputs of the ONNX graph, by name."""

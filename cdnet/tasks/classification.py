@@ -320,6 +320,9 @@ class Classification(LabelTask):
             "the training photos' grades, and are not measured."
         )
 
+    def without_unexported(self, photos: list[Photo]) -> list[Photo]:
+        return [dataclasses.replace(photo, mask="") for photo in photos]
+
     def export_outputs(self, result: Result) -> dict[str, Array]:
         named = {"probabilities": jax.nn.softmax(result.logits / (self.temperature or 1))}
         if self.grades.outputs:

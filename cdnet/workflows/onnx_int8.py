@@ -106,6 +106,7 @@ def measure(model: Model, graph: onnx.ModelProto, data: Dataset) -> tuple[Cost, 
     """Returns what quantising has cost, and corrections for the graph's familiarity scores."""
     model.task.check_comparable()
     split = "val" if data.split("val") else "train"
+    data = data.with_photos(model.task.without_unexported(data.photos))
     if split == "train":
         data = data.with_photos(
             familiarity.take_in_turn(data, data.split(split), TRAINING_PHOTOS_SCORED)
@@ -113,6 +114,7 @@ def measure(model: Model, graph: onnx.ModelProto, data: Dataset) -> tuple[Cost, 
     in_jax = scoring.runner(
         dataclasses.replace(model, precision="float32"), data, Devices(local=True)
     )
+    in_jax = dataclasses.replace(in_jax, in_tiles=lambda _, result: result)  # The graph has none.
     session = onnx_graph.session(graph)
     scores_before, scores_after = list[Any](), list[Any]()  # Each photo's familiarity scores.
     names = [each.name for each in graph.graph.output if each.name.startswith(onnx_graph.INTERNAL)]

@@ -84,6 +84,8 @@ def predict(
     stream = loaded.stream(distinct, explain=bool(pictures), **settings)
     for caution in loaded.model.cautions():
         log.warning("%s", caution)
+    for line in task.advice(options):
+        log.info("%s", line)
     answers = Answers([], task, options, manifest)
 
     def rows() -> Iterator[Row]:

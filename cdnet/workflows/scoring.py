@@ -12,7 +12,7 @@ from cdnet.data.dataset import Dataset
 from cdnet.data.listing import Photo
 from cdnet.data.photos import decode
 from cdnet.data.sources import several
-from cdnet.inference import forward
+from cdnet.inference import forward, tiles
 from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.model_folder import Model
@@ -38,13 +38,14 @@ def runner(model: Model, data: Dataset, devices: Devices, largest_batch: int = 0
     program = forward.batched(model.network, model.task, devices, largest_batch)
     variables = devices.replicate(model.network.for_inference(model.variables))
 
-    def enlarge(photo: Photo, result: Result) -> decode.Pixels | None:
+    def in_tiles(photo: Photo, result: Result) -> Result:
         if not (side := model.task.enlarged_side(result, data.cache.shapes[photo.name], Options())):
-            return None
+            return result
         with data.files.open(photo.name) as file:
-            return decode.decode(file, side, keep_aspect=True).pixels
+            pixels, _ = decode.decode(file, side, keep_aspect=True)
+        return tiles.run(program, variables, pixels, model.architecture.image_size)
 
-    return Runner(program, variables, data.cache, model.familiarity, enlarge=enlarge)
+    return Runner(program, variables, data.cache, model.familiarity, in_tiles=in_tiles)
 
 
 def metrics_of(task: Task, scores: Scores, data: Dataset) -> Metrics:

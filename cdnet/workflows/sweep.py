@@ -105,7 +105,8 @@ def _why_no_recipe(trials: Sequence[Trial], varied: set[str]) -> str:
     """Returns why these runs would not all get the same recipe, if they leave that open."""
     if not trials[0].config.train.choose_recipe:
         return ""
-    if decisive := sorted(varied & {*recipes.NETWORK, *recipes.DECIDING, *MODULE_KEYS}):
+    fixing = recipes.family(trials[0].config).fixing
+    if decisive := sorted(varied & {*recipes.NETWORK, *recipes.DECIDING, *MODULE_KEYS, *fixing}):
         return f"rows that vary {some(decisive)} could get different ones"
     begun = filter(None, (outputs.run_description(trial.folder) for trial in trials))
     if not all(each["config"]["train"].get("choose_recipe") for each in begun):

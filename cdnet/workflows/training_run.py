@@ -154,8 +154,10 @@ class Training:
         are cached for them too, or they would take most of the time of every further seed or row.
         """
         data, task = self.data, model.task
-        on_cached = dataclasses.replace(trained, familiarity=model.familiarity)
         on_pixels = scoring.runner(model, data, self.devices, self._largest_batch)
+        on_cached = dataclasses.replace(
+            trained, familiarity=model.familiarity, in_tiles=on_pixels.in_tiles
+        )
         if not self.network.cut:  # Then validation has compiled the same program already.
             on_pixels = dataclasses.replace(on_pixels, forward=trained.forward)
         on_pixels = dataclasses.replace(on_pixels, check_for_stop=trained.check_for_stop)

@@ -13,7 +13,7 @@ from cdnet.data import sources
 from cdnet.data.masks import VOID, legend
 from cdnet.runtime.errors import UserError
 from cdnet.workflows import prepare
-from tests.helpers import accounted, write_tree
+from tests.helpers import MASK_COLOURS, accounted, write_masked, write_tree
 
 
 @pytest.fixture
@@ -208,3 +208,53 @@ def test_a_void_index_has_no_share_in_any_class(tmp_path):
     np.testing.assert_array_equal(masks_of(data)["a"], wanted)
     shares = data.masks.cache.read(["JPEGImages/a.jpg"])[0].sum(-1)
     assert not shares[:, :2].any() and (shares[:, 4:] >= 254).all()
+
+
+def test_masks_of_lesions_alone_are_refused_beside_outlined_leaves(exports):
+    folder = write_masked(exports / "alone", {"": 4})
+    for file in folder.glob("masks/*"):
+        Image.open(file).getchannel("R").save(file)
+    with pytest.raises(UserError, match="3 masks mark lesions and no leaf"):
+        load([exports / "labelme", folder])
+
+
+@pytest.mark.parametrize(
+    "file, names, saved, kinds, has_leaf",
+    [
+        ("classes.txt", "unlabeled rust miner", [0, 1, 2], ["miner", "rust"], False),
+        ("labels.txt", "__ignore__ _background_ leaf rust", [0, 1, 2], ["rust"], True),
+        ("class_names.txt", "blight mildew", [0, 1, 2], ["lesion"], True),
+        ("class_names.txt", "background lesion", [0, 0, 255], ["lesion"], False),
+        ("class_names.txt", "background leaf rust", MASK_COLOURS, ["lesion"], True),
+    ],
+)
+def test_a_list_of_names_counts_if_it_numbers_the_masks(
+    tmp_path, file, names, saved, kinds, has_leaf
+):
+    (write_masked(tmp_path, {"": 4}) / file).write_text("\n".join(names.split()))
+    for mask in tmp_path.glob("masks/*"):
+        classes = (np.asarray(Image.open(mask))[..., :2] > 0) @ [2, 1]
+        Image.fromarray(np.uint8(saved)[classes]).save(mask)
+    found = load(tmp_path).masks.legend
+    assert (found.kinds, found.has_leaf) == (kinds, has_leaf)
+
+
+def test_yolos_settings_give_the_splits(exports):
+    folder = exports / "roboflow_yolo"
+    (folder / "train").rename(folder / "A")
+    (folder / "valid").rename(folder / "B")
+    (folder / "data.yaml").write_text(
+        "names: [leaf, miner, rust]\ntrain: ../A/images\nval: /x/B/images"
+    )
+    assert [photo.split for photo in load(folder).photos] == ["train"] * 3 + ["val"]
+
+
+def test_outlines_without_their_photo_go_to_no_other(exports):
+    (exports / "labelme/other").mkdir()
+    (exports / "labelme/a.json").rename(exports / "labelme/other/a.json")
+    assert sorted(masks_of(load(exports / "labelme"))) == list("bcd")
+
+
+def test_a_role_may_be_spelt_as_a_name_is():
+    roles = legend.given_roles((), ["a=Leaves", "b=bg", "c=ignore", "d=lesions", "e=roya"])
+    assert list(roles.values()) == ["leaf", "background", "void", "lesion", "roya"]

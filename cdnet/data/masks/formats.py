@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,9 @@ SUFFIXES = (".json", ".txt")  # A mask with one of these holds outlines; any oth
 MAX_BYTES = 10**9
 LEVELS_ABOVE = 4  # A list of names may lie this many folders above a mask.
 YOLO_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
-VOC_NAMES = ("class_names.txt", "labelmap.txt")
+VOC_NAMES = ("class_names.txt", "labelmap.txt", "classes.txt", "labels.txt")
+# A list of the regions starts with one of these. Any other is a list of the photos' classes.
+FIRST_NAME = r"_*(background|bg|unlabell?ed|none)_*"
 
 
 class Reader:
@@ -47,8 +50,10 @@ class Reader:
     def region_names(self, mask: str) -> pictures.Names:
         """Returns the names that a list near this picture gives its regions, if there is one."""
         names = self._nearest(mask, VOC_NAMES)
-        # A list without the background is one of the photos' classes.
-        return names if any("background" in name for name in names.values()) else {}
+        first = names.get("0", names.get(legend.BLACK, ""))
+        if not re.fullmatch(FIRST_NAME, first):
+            return names if "background" in names.values() else {}
+        return {key: "background" if name == first else name for key, name in names.items()}
 
     def _nearest(self, mask: str, lists: tuple[str, ...]) -> pictures.Names:
         key = (folder := posixpath.dirname(mask), lists)
@@ -70,6 +75,8 @@ class Reader:
                 return {_hex(row[1], n): legend.plain(row[0]) for n, row in enumerate(rows)}
             if name.endswith((".yaml", ".yml")):  # This loader leaves a name such as `no` as text.
                 lines = yaml.load(text(self.files, name), yaml.BaseLoader)["names"]
+            elif lines[:1] == ["__ignore__"]:  # LabelMe gives it the index -1.
+                lines = lines[1:]
             pairs = lines.items() if isinstance(lines, dict) else enumerate(lines)
             return pictures.by_index({int(n): legend.plain(each) or str(n) for n, each in pairs})
 

@@ -108,6 +108,7 @@ def given_roles(colours: Sequence[str], regions: Sequence[str]) -> dict[str, str
     roles = dict(zip(known, CLASSES, strict=False))
     for pair in regions:
         name, _, role = map(plain, pair.rpartition("="))
+        role = implied if (implied := _role(role)) in (*FIXED_ROLES, "lesion") else role
         if not (name and role) or "=" in name or roles.setdefault(name, role) != role:
             raise UserError(
                 f"Give each region one role, as NAME=ROLE, and not '{pair}'. The role is leaf, "
@@ -154,6 +155,8 @@ def _role(name: str) -> str:
         return "leaf"
     if fit(_LEAF)[-1] or vocabulary.is_healthy(name) or any(fit("no|non|not")):
         return ""  # A "rust leaf" may be a whole leaf that has rust.
+    if all(fit("lesions?")):
+        return "lesion"
     is_lesion = any(fit(_LESION)) or vocabulary.is_condition(name)
     return re.sub(r"[-_ ]*\d+$", "", name) if is_lesion else ""
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from cdnet.data.listing import Files, Photo
-from cdnet.data.masks import LEAF, LESION, Mask, formats, legend, outlines, pictures
+from cdnet.data.masks import CLASSES, LEAF, LESION, VOID, Mask, formats, legend, outlines, pictures
 from cdnet.data.masks.legend import Legend, Roles
 from cdnet.data.masks.outlines import Drawing
 from cdnet.data.photos import cache, decode
@@ -24,6 +24,7 @@ from cdnet.runtime.errors import UserError
 from cdnet.runtime.hosts import Hosts
 
 SAMPLE = 24  # The number of masks from which a data set's colours are detected.
+MAX_DEAD = 0.1  # Where masks mark leaves, at most this share may have lesions and no leaf.
 NO_LEAF = "Photos in which no leaf is outlined, as it is in the others"
 
 
@@ -44,16 +45,20 @@ class MaskFiles:
         reader, drawings, names = formats.Reader(files), {}, {}
         indices = {int(name): name for name in given if name.isdecimal()}
         unnamed = pictures.by_index({0: "background"} | indices) if indices else {}
+        is_by_colour = any(map(legend.is_colour, given))
         for photo in photos:
             if photo.mask.lower().endswith(formats.SUFFIXES):
                 shape = decoded.shapes[photo.name]
                 drawings[photo.name] = reader.drawing(photo.mask, photo.name, shape)
             else:
-                is_by_colour = any(map(legend.is_colour, given))
-                names[photo.name] = (
-                    {} if is_by_colour else reader.region_names(photo.mask) or unnamed
-                )
-        return cls(files, {photo.name: photo.mask for photo in photos}, drawings, names)
+                listed = {} if is_by_colour else reader.region_names(photo.mask)
+                names[photo.name] = listed or unnamed
+        found = cls(files, {photo.name: photo.mask for photo in photos}, drawings, names)
+        # Masks in colours, or in black and white, may lie beside a list that does not number them.
+        listed_in = (found.regions_in(name) & {*own.values()} for name, own in names.items() if own)
+        if not any(each - {"background", "void"} for each in listed_in):
+            return dataclasses.replace(found, names=dict.fromkeys(names, unnamed))
+        return found
 
     @property
     def identity(self) -> str:
@@ -73,6 +78,12 @@ class MaskFiles:
         if name in self.drawings:
             return io.BytesIO(json.dumps(self.drawings[name]).encode())
         return self.files.open(self.paths[name])
+
+    def regions_in(self, name: str) -> set[str]:
+        """Returns the names or colours in a picture. One that is unreadable is reported later."""
+        with contextlib.suppress(decode.Unreadable, FileNotFoundError), self.open(name) as file:
+            return pictures.regions_in(file, self.names[name])
+        return set()
 
     def read(self, name: str, file: IO[bytes], roles: Legend) -> Mask:
         """Returns the mask of the photo with this name, from its open file."""
@@ -97,13 +108,14 @@ class Masks:
 
     def digest(self, name: str) -> str | None:
         """Returns a hash of a photo's mask, and of any names by which its regions have roles."""
-        if name not in self.cache.digests or not self.files.names.get(name):
+        names = self.files.names.get(name)
+        if name not in self.cache.digests or not names or [*names.values()][1:] == [*CLASSES]:
             return self.cache.digests.get(name)
         return _hash([self.cache.digests[name], self.files.names[name]])
 
-    def any_has(self, classes: int | slice) -> bool:
-        """Returns whether any mask has a pixel of these classes."""
-        return any(self.cache.read([name])[..., classes].any() for name in self.cache.places)
+    def any_has(self, photos: Sequence[Photo], classes: int | slice) -> bool:
+        """Returns whether the mask of any of these photos has a pixel of these classes."""
+        return any(self.cache.read([photo.name])[..., classes].any() for photo in photos)
 
 
 def build(
@@ -129,6 +141,8 @@ def build(
         _check_shape(photo.name, decoded.shapes[photo.name], mask_cache.shapes[photo.name])
     if sample and not given:
         _check_not_inverted(mask_cache.read(sample).sum((0, 1, 2)), roles)
+    if roles.has_leaf and not given:
+        _check_pictures_mark_leaves(mask_cache, mask_files)
     log.info("Masks: %s", roles)
     return Masks(mask_cache, mask_files, roles, _without_leaf(mask_files, roles))
 
@@ -139,17 +153,11 @@ def _some_of(names: list[str]) -> list[str]:
 
 def _legend(files: MaskFiles, sample: Sequence[str], given: Roles) -> Legend:
     """Returns the roles of all named regions, and of the colours in this sample of masks."""
-
-    def colours_in(name: str) -> set[str]:
-        with contextlib.suppress(decode.Unreadable, FileNotFoundError), files.open(name) as file:
-            return pictures.regions_in(file, {})
-        return set()
-
     names = {outline.name for each in files.drawings.values() for outline in each.outlines}
     names |= {name for each in files.names.values() for name in each.values()}
     roles = legend.of_names(names, given)
     if coloured := [name for name in sample if files.names.get(name) == {}]:
-        found = list(threads.map_ahead(colours_in, coloured, threads.FULL_SIZE))
+        found = list(threads.map_ahead(files.regions_in, coloured, threads.FULL_SIZE))
         roles |= legend.of_colours(found, given)
     if unused := [
         name for name in given if name not in roles and legend.as_colour(name) not in roles
@@ -223,6 +231,21 @@ def _check_not_inverted(areas: np.ndarray, roles: Legend) -> None:
     raise UserError(f"These masks {problem}. Say which it is, as in {advice}.")
 
 
+def _check_pictures_mark_leaves(decoded: PhotoCache, files: MaskFiles) -> None:
+    """Refuses masks of lesions alone among others. A few may show leaves that are wholly dead."""
+    has = {
+        name: decoded.read([name]).reshape(-1, decoded.packs.shape[-1])[::7].any(0)
+        for name in files.names
+    }
+    alone = [files.paths[name] for name in has if has[name][LESION:].any() and not has[name][LEAF]]
+    if len(alone) > max(MAX_DEAD * len(has), 2) or len(alone) == len(has) > 0 < len(files.drawings):
+        raise UserError(
+            f"{len(alone):,} masks mark lesions and no leaf, such as {some(alone, 3)}, and others "
+            "mark leaves. Train on one sort; or, if those leaves are all lesion, give the regions "
+            f"their roles, as in {legend.how_to_say('#00b000=leaf', '#ff0000=lesion')}."
+        )
+
+
 def _without_leaf(files: MaskFiles, roles: Legend) -> list[str]:
     """Returns the photos whose leaf would be learnt as background, and refuses many of them."""
     names = [
@@ -230,7 +253,12 @@ def _without_leaf(files: MaskFiles, roles: Legend) -> list[str]:
         for name, drawing in files.drawings.items()
         if roles.has_leaf and all(roles.number(each.name) != LEAF for each in drawing.outlines)
     ]
-    if 2 * len(names) > len(files.paths):
+    diseased = {
+        name
+        for name, drawing in files.drawings.items()
+        if any(LESION <= roles.number(each.name) < VOID for each in drawing.outlines)
+    }
+    if 2 * len(names) > len(files.paths) or 2 * len(diseased.intersection(names)) > len(diseased):
         leaf = next(name for name, role in roles.roles.items() if role == "leaf")
         raise UserError(
             f"{len(names):,} of {len(files.paths):,} photos have no outline of a leaf, such as "

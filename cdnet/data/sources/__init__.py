@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from upath import UPath
 
 from cdnet.data.listing import NO_CLASS, UNLABELLED, Folder, Listing, composed, skipped_lines
+from cdnet.data.masks import formats
 from cdnet.data.sources import (
     annotations,
     class_names,
@@ -101,6 +102,8 @@ def _read_table(path: UPath, hints: Hints) -> Listing:
 
 def _read_outlines(path: UPath) -> Listing:
     """Reads the photos of one COCO file, or those beside YOLO's `data.yaml`."""
+    if path.suffix.lower() != ".json" and path.name not in formats.YOLO_NAMES:
+        raise UserError(f"Rename {path} to data.yaml, under which name YOLO's settings are read.")
     is_nested = path.parent.name.lower() == "annotations"
     folder = Folder(path.parent.parent if is_nested else path.parent)
     name = f"{path.parent.name}/{path.name}" if is_nested else path.name

@@ -5,6 +5,8 @@ import json
 import posixpath
 import re
 
+import yaml
+
 from cdnet.data.listing import NO_CLASS, Folder, Listing, Photo, composed
 from cdnet.data.masks import formats
 from cdnet.data.sources import annotations, folders, photo_lookup, split_lists, vocabulary
@@ -71,16 +73,19 @@ def _yolo(inventory: Inventory) -> dict[str, str]:
 
 
 def _by_stem(names: list[str], inventory: Inventory) -> dict[str, str]:
-    """Pairs each file with the photo of its name: beside it, under images/, or else anywhere."""
+    """Pairs each file with the photo of its name: beside it or under images/, if any is."""
     photos = collections.defaultdict(list)
     for photo in inventory.photos:
         for key in (f"/{_stem(photo)}", _stem(posixpath.basename(photo))):
             photos[key].append(photo)
-    pairs: dict[str, str] = {}
-    for name in names:
+
+    def in_place(name: str) -> list[str]:
         beside = f"/{_stem(name)}"
-        keys = beside, "/images/".join(beside.rsplit("/labels/", 1)), posixpath.basename(beside)
-        found = next(filter(None, map(photos.get, keys)), [])
+        return photos[beside] or photos["/images/".join(beside.rsplit("/labels/", 1))]
+
+    pairs, are_in_place = dict[str, str](), any(map(in_place, names))
+    for name in names:
+        found = in_place(name) if are_in_place else photos[_stem(posixpath.basename(name))]
         if len(found) > 1:
             raise UserError(
                 f"In {inventory.folder.root}, '{name}' could belong to {some(found, 3)}. Rename "
@@ -116,8 +121,31 @@ def _splits(masks: dict[str, str], inventory: Inventory, by_file: bool) -> dict[
         for name, mask in masks.items():
             named = vocabulary.split_within(posixpath.basename(mask))
             splits[name] = named or splits[name]
+    if not any(splits.values()):
+        splits |= _splits_in_yaml(list(masks), inventory)
     folders.check_all_or_none_split(inventory.folder.root, splits)
     return splits
+
+
+def _splits_in_yaml(photos: list[str], inventory: Inventory) -> dict[str, str]:
+    """Returns the splits of the photos in the folders that YOLO's `data.yaml` names."""
+    places = collections.defaultdict(list)
+    for name in inventory.sizes:
+        if "/" not in name and name.lower().endswith((".yaml", ".yml")):
+            with formats.explaining(inventory.folder, name):
+                content = yaml.load(formats.text(inventory.folder, name), yaml.BaseLoader)
+                for split in ("train", "val", "test") if isinstance(content, dict) else ():
+                    listed = content.get(split) or []
+                    for place in [listed] if isinstance(listed, str) else listed:
+                        places["/" + place.replace("\\", "/").strip("./")].append(split)
+
+    def split_of(photo: str) -> str:
+        folder = f"/{posixpath.dirname(photo)}"
+        found = [at for at in places if at.endswith(folder) or f"{at}/" in f"{folder}/"]
+        return places[max(found, key=len)][0] if found else ""
+
+    splits = {photo: split_of(photo) for photo in photos}
+    return splits if len(set(splits.values()) - {""}) > 1 else {}
 
 
 def _stem(name: str) -> str:

@@ -93,10 +93,10 @@ class Segmentation(LesionTask):
         roles = data.masks.legend
         needed = {"leaf": LEAF} if roles.has_leaf else {}
         for name, classes in (needed | {"lesion": slice(LESION, None)}).items():
-            if not data.masks.any_has(classes):
+            if not data.masks.any_has(data.split("train"), classes):
                 raise UserError(
-                    f"No mask has a pixel of {name}, where {roles}. If that reading is wrong, "
-                    f"give the regions their roles, as in {legend.how_to_say(f'NAME={name}')}."
+                    f"No training mask has a pixel of {name}, where {roles}. If that reading is "
+                    f"wrong, give each region's role, as in {legend.how_to_say(f'NAME={name}')}."
                 )
         photos = take_in_turn(data, data.split("train"), SCALE_PHOTOS)
         scale = Scale.fit(
@@ -115,7 +115,9 @@ class Segmentation(LesionTask):
         """Refuses the mask colours that would make a share of the photo pass for severity."""
         assert data.masks
         colours = list(map(legend.as_colour, config.data.mask_colours))
-        if colours[LEAF:LESION] == [legend.BLACK] and not data.masks.any_has(BACKGROUND):
+        if colours[LEAF:LESION] == [legend.BLACK] and not data.masks.any_has(
+            data.photos, BACKGROUND
+        ):
             flag = legend.how_to_say("black=leaf", f"{colours[LESION]}=lesion")
             raise UserError(
                 "No mask has the background's colour, so these masks seem to mark lesions alone. "
@@ -125,7 +127,8 @@ class Segmentation(LesionTask):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         scale = Scale(**stored["scale"]) if stored.get("scale") else None
-        return cls(stored["class_names"], stored["severity_edges"], scale)
+        bias = stored.get("lesion_bias", 0.0)
+        return cls(stored["class_names"], stored["severity_edges"], scale, lesion_bias=bias)
 
     def with_settings(self, config: ConfigDict) -> Self:
         return dataclasses.replace(self, severity_edges=[config.severity[g] for g in GRADES[1:]])
@@ -149,9 +152,17 @@ class Segmentation(LesionTask):
         if options.leaf_area:
             raise UserError("--leaf-area would not be used: this model finds the leaves itself.")
 
+    def advice(self, options: Options) -> list[str]:
+        if options.zoom or self._knows_scale(options):
+            return []
+        return ["Each photo is shrunk to the model's size. For small lesions, give --zoom."]
+
+    def _knows_scale(self, options: Options) -> bool:
+        return bool(self.scale) and (LEAF in self.numbers or options.leaf_area)
+
     def enlarged_side(self, result: Result, photo_shape: Shape, options: Options) -> int:
         size, zoom = len(result.logits), options.zoom or 1
-        if self.scale and not options.zoom and (LEAF in self.numbers or options.leaf_area):
+        if self.scale and not options.zoom and self._knows_scale(options):
             leaf_size = leaves.typical_size(self.leaf_of(result, photo_shape))
             zoom = self.scale.zoom(leaf_size, size / max(photo_shape))
         side = min(round(size * zoom), MAX_SIDE)
@@ -199,7 +210,7 @@ class Segmentation(LesionTask):
 
     def confidences(self, result: Result, photo_shape: Shape) -> Float[np.ndarray, "row column"]:
         """Returns the probability of the likeliest class, in every fourth row and column."""
-        return softmax(unpadded(result, photo_shape)[::4, ::4].astype(np.float32)).max(-1)
+        return softmax(unpadded(result, photo_shape)[::4, ::4] + self.biases).max(-1)
 
     def percentages(self, pixels: Mask) -> tuple[float, dict[str, float]]:
         """Returns the lesions' share of these pixels, and each kind's if there are several."""
@@ -276,7 +287,7 @@ class Segmentation(LesionTask):
         )
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
-        return {"probabilities": jax.nn.softmax(result.logits)}
+        return {"probabilities": jax.nn.softmax(result.logits + self.biases)}
 
 
 def is_blank(photo: Decoded) -> bool:

@@ -27,9 +27,15 @@ KEYS = {
 
 def check_config(config: ConfigDict) -> None:
     """Refuses augmentation that cached features cannot have."""
-    for name in ("on_lesions", "colour", "background") if config.train.freeze_backbone else ():
-        if config.augment[name]:
-            raise UserError(f"augment.{name} would not be used: the backbone is frozen.")
+    unused = [name for name in ("on_lesions", "colour", "background") if config.augment[name]]
+    unused += [
+        name for name in ("crop", "zoom", "rotation") if f"augment.{name}" in config.train.given
+    ]
+    if unused and config.train.freeze_backbone:
+        raise UserError(
+            f"augment.{unused[0]} would not be used, since the decoder learns on a frozen "
+            "backbone's cached features. Leave it out, or set train.freeze_backbone=False."
+        )
 
 
 def augment(batch: Batch, key: Array, config: ConfigDict) -> Batch:
