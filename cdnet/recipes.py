@@ -153,6 +153,7 @@ class Family:
     most_photos: Mapping[str, float]  # The first backbone that can take this many is chosen.
     base: Settings = dataclasses.field(default_factory=LINEAR_PROBE.copy)
     fixing: tuple[str, ...] = ()  # If the user gives one of these, the config's backbone stands.
+    on_plain: str = ""  # Any backbone for photos on plain backgrounds, however many they are.
 
 
 USUAL = Family(
@@ -178,6 +179,7 @@ LESIONS = Family(
     | {"mobilenetv2": SMALL_WINDOWS},
     {"dinov2_small": 200, "mobilenetv2": math.inf},
     base=DECODER,
+    on_plain="mobilenetv2",
     fixing=(
         *("data.image_size", "model.pretrained", "train.optimizer", "train.backbone_rate"),
         *(name for name in DECODER if name.startswith("augment.") and name != "augment.window"),
@@ -205,7 +207,9 @@ def given(settings: Settings) -> set[str]:
     return changed | set(settings["train.given"])
 
 
-def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]:
+def choose(
+    settings: Settings, photos: int, earlier: Settings, are_plain: bool = False
+) -> dict[str, Any]:
     """Returns the settings of the recipe for this many photos, or none if it would not fit.
 
     `earlier` has the backbone and the head of the model that the run starts from, if any.
@@ -215,6 +219,7 @@ def choose(settings: Settings, photos: int, earlier: Settings) -> dict[str, Any]
     if size_decides(settings):
         limits = family(settings).most_photos
         backbone = next(name for name, most in limits.items() if photos <= most)
+        backbone = family(settings).on_plain if are_plain else backbone
     if not (recipe := family(settings).recipes.get(backbone)):
         return {}
     chosen = {**family(settings).base, **recipe.settings, "model.backbone": backbone}
@@ -243,7 +248,8 @@ def sizes(settings: Settings) -> str:
     most = limits[settings["model.backbone"]]
     least = max(limit for limit in (0, *limits.values()) if limit < most)
     bounds = [f"more than {least:,}"] * bool(least) + [f"up to {most:,}"] * (most < math.inf)
-    return f"{' and '.join(bounds) or 'any number of'} photos"
+    plain = ", or plain backgrounds" * (settings["model.backbone"] == family(settings).on_plain)
+    return f"{' and '.join(bounds) or 'any number of'} photos{plain}"
 
 
 def resume(settings: Settings, stored: Settings) -> dict[str, Any]:

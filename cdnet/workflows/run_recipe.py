@@ -1,6 +1,6 @@
 """Give a run the recipe that suits its data, or the one that it began with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -9,10 +9,14 @@ from cdnet import config as configs
 from cdnet import model_folder, recipes
 from cdnet.data import dataset
 from cdnet.data.dataset import Dataset
+from cdnet.data.listing import Photo
+from cdnet.data.masks import plain
+from cdnet.inference.familiarity import take_in_turn
 from cdnet.runtime import paths
 from cdnet.runtime.console import log
 
 SWITCHED_OFF = {"train.choose_recipe": False}
+PLAIN_SAMPLE, PLAIN_SHARE = 50, 0.75  # Above this share of a sample, the backgrounds are plain.
 
 
 def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
@@ -26,14 +30,21 @@ def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
     if config.model.start_from:
         network = model_folder.load(paths.as_path(config.model.start_from)).architecture
         earlier = {"model.backbone": network.backbone_name, "model.head": network.head_name}
-    photos = len(dataset.without_own_test(data.photos))
-    photos += sum(len(group.photos) for group in data.unlabelled)
-    if not (chosen := recipes.choose(configs.flatten(config), photos, earlier)):
+    usable = dataset.without_own_test(data.photos)
+    photos = len(usable) + sum(len(group.photos) for group in data.unlabelled)
+    are_plain = bool(recipes.family(config).on_plain) and _have_plain_backgrounds(data, usable)
+    if not (chosen := recipes.choose(configs.flatten(config), photos, earlier, are_plain)):
         log.info("Recipe: none is made for this network, so the config's settings stand")
         return apply(config, SWITCHED_OFF)
     config = apply(config, chosen)
     log.info("Recipe: %s", describe(config))
     return config
+
+
+def _have_plain_backgrounds(data: Dataset, photos: Sequence[Photo]) -> bool:
+    sample = take_in_turn(data, photos, PLAIN_SAMPLE)
+    plain_ones = sum(plain.leaves(data.cache.unpadded(photo.name)).any() for photo in sample)
+    return plain_ones > PLAIN_SHARE * len(sample)
 
 
 def resume(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:

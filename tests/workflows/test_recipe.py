@@ -256,3 +256,46 @@ def test_features_that_would_fill_the_disk_are_refused(classifier, leaves, tmp_p
             tmp_path / "run",
             settings=settings | {"model.start_from": classifier},
         )
+
+
+@pytest.mark.parametrize(
+    "photos, overrides, backbone, window",
+    [
+        (100, {}, "dinov2_small", 0.5),
+        (201, {}, "mobilenetv2", 0.25),
+        (100, {"data.image_size": 1024}, "mobilenetv2", 0.25),
+        (100, {"model.pretrained": False}, "mobilenetv2", 0.25),
+        (900, {"model.backbone": "dinov2_base", "train.freeze_backbone": True}, "dinov2_base", 0.5),
+    ],
+)
+def test_the_lesion_recipes(photos, overrides, backbone, window):
+    found = chosen(photos, overrides, base="lesions")
+    assert (found.model.backbone, found.augment.window) == (backbone, window)
+    assert found.train.freeze_backbone == backbone.startswith("dinov2")
+
+
+def test_a_frozen_decoder_refuses_augmentation_that_it_would_ignore():
+    with pytest.raises(cdnet.UserError, match=r"augment\.zoom would not be used"):
+        chosen(100, {"model.backbone": "dinov2_small", "augment.zoom": 0.5}, base="lesions")
+
+
+@pytest.mark.parametrize(
+    "name, backbone", [("coffee_masks/val", "mobilenetv2"), ("field_lesions", "dinov2_small")]
+)
+def test_backgrounds_choose_the_lesion_recipe(real_data, name, backbone):
+    settings = config.load("lesions", {"data.path": real_data / name})
+    assert run_recipe.choose(settings, prepare.load_data(settings)[1]).model.backbone == backbone
+
+
+def test_a_lesion_run_of_version_0_1_0_keeps_its_settings():
+    """That version's config had these values, and chose no recipe."""
+    then = {
+        "train.epochs": 32,
+        "train.keep": "best",
+        "augment.window": 0.5,
+        "train.backbone_rate": 0.3,
+    }
+    stored = {"config": config.load("lesions", {"train.choose_recipe": False}).to_dict()}
+    del stored["config"]["train"]["choose_recipe"], stored["config"]["train"]["recipes"]
+    resumed = run_recipe.resume(config.load("lesions", {}), stored)
+    assert {name: resumed[name] for name in then} == then and not resumed.train.choose_recipe

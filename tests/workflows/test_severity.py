@@ -1,14 +1,21 @@
 """Grades from labels, masks from attention, and measured severity, on synthetic leaves."""
 
+import dataclasses
+import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn import metrics as sklearn
 
 import cdnet
+from cdnet import config
+from cdnet.data import dataset
 from cdnet.main import main
+from cdnet.runtime.devices import Devices
+from cdnet.workflows import prepare, scoring
 from tests.helpers import (
     LESIONS,
     assert_same_run,
@@ -94,6 +101,16 @@ def test_masks_from_attention_and_a_guide_that_stays_frozen(tmp_path):
     assert main(["predict", str(run), str(data / "test/images"), f"--explain={pictures}"]) == 0
     scored = read_metrics(run)["test"]["attention_masks"]
     assert scored["dice"] == pytest.approx(dice_of_files(data / "test", pictures), abs=1e-3)
+    stored = json.loads((run / "model/model.json").read_text())
+    assert stored["attention_mask"]["fitted_dice"] == pytest.approx(
+        read_metrics(run)["val"]["attention_masks"]["dice"], abs=0.01
+    )
+    stored["attention_mask"]["fitted_dice"] = 0.29
+    (run / "model/model.json").write_text(json.dumps(stored))
+    assert (
+        "mask"
+        not in cdnet.load(run).predict(data / "test/images/blight/0.png", explain=True)[0].pictures
+    )
     assert Image.open(pictures / "blight/0.png.panels.jpg").width == 6 * 260 - 4
     first = cdnet.load(run).model.network.new_variables(0)["params"]["backbone"]["conv0"]["kernel"]
     np.testing.assert_array_equal(weights(run)["params/backbone/conv0/kernel"], first)
@@ -126,3 +143,30 @@ def test_grades_are_learnt_from_a_severity_column(leaves, tmp_path):
         )
     )
     assert cdnet.load(tmp_path / "run").predict(data / rows[0]["image"])[0].grade == found[0]
+
+
+@pytest.mark.slow
+def test_a_decoder_on_cached_features_predicts_what_it_scored(masked, tmp_path):
+    settings = {"model.backbone": "dinov2_small", "data.image_size": 64, "train.epochs": 30}
+    run = cdnet.train(
+        "lesions", masked, tmp_path, settings=settings | {"train.learning_rate": 0.01}
+    )
+    rows = read_csv(tmp_path / "predictions.csv")
+    answers = run.model.predict(masked / row["image"] for row in rows)
+    assert run.metrics["test"]["dice"] > 0.7
+    assert [answer.status for answer in answers] == [row["status"] for row in rows]
+    assert [answer.severity_percent for answer in answers] == pytest.approx(
+        [float(row["severity_percent"]) for row in rows], abs=0.2
+    )
+
+
+def test_the_bias_makes_the_lesions_area_that_of_the_masks(masked, measurer):
+    model, settings = cdnet.load(measurer).model, config.of_run(measurer)
+    data = dataset.split(prepare.load_data(settings)[1], settings.data)
+    variables = jax.tree.map(np.array, model.variables)
+    variables["params"]["classifier"]["bias"][2] -= 1.5
+    runner = scoring.runner(dataclasses.replace(model, variables=variables), data, Devices())
+    task = model.task.calibrate(data, runner)
+    assert task.lesion_bias == pytest.approx(model.task.lesion_bias + 1.5, abs=0.01)
+    _, found, true = task.score(data, "train", runner).metrics["pixels"]["lesions"]
+    assert found == pytest.approx(true, rel=0.05)
