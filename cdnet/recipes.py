@@ -47,6 +47,7 @@ DECODER = {
     "train.batch_size": 8,
     "train.epochs": 32,
     "train.optimizer": "adamw",
+    "train.learning_rate": 3e-3,
     "train.backbone_rate": 0.3,
     "train.weight_decay": 0.01,
     "train.warmup_epochs": 0.5,
@@ -136,9 +137,15 @@ FROZEN_TRANSFORMER = Recipe(
 )
 SMALL_WINDOWS = Recipe(
     "a decoder, and fine-tuning, on small windows",
-    {"augment.window": 0.25, "augment.on_lesions": 0.5, "augment.colour": 0.15},
-    epochs=32,
-    least_steps=800,
+    {
+        "augment.window": 0.375,
+        "augment.on_lesions": 0.5,
+        "augment.colour": 0.15,
+        "train.optimizer": "muon",
+        "train.learning_rate": 5e-3,
+    },
+    epochs=16,
+    least_steps=600,
 )
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"

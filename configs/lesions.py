@@ -9,7 +9,6 @@ def get_config():
     config.update_from_flattened_dict(recipes.DECODER)
     config.train.choose_recipe = True
     config.train.recipes = "lesions"
-    config.train.learning_rate = 3e-3
     config.train.momentum = 0.9
     config.train.schedule = "cosine"
     return config

@@ -262,9 +262,9 @@ def test_features_that_would_fill_the_disk_are_refused(classifier, leaves, tmp_p
     "photos, overrides, backbone, window",
     [
         (100, {}, "dinov2_small", 0.5),
-        (201, {}, "mobilenetv2", 0.25),
-        (100, {"data.image_size": 1024}, "mobilenetv2", 0.25),
-        (100, {"model.pretrained": False}, "mobilenetv2", 0.25),
+        (201, {}, "mobilenetv2", 0.375),
+        (100, {"data.image_size": 1024}, "mobilenetv2", 0.375),
+        (100, {"model.pretrained": False}, "mobilenetv2", 0.375),
         (900, {"model.backbone": "dinov2_base", "train.freeze_backbone": True}, "dinov2_base", 0.5),
     ],
 )

@@ -1,21 +1,15 @@
 """Grades from labels, masks from attention, and measured severity, on synthetic leaves."""
 
-import dataclasses
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn import metrics as sklearn
 
 import cdnet
-from cdnet import config
-from cdnet.data import dataset
 from cdnet.main import main
-from cdnet.runtime.devices import Devices
-from cdnet.workflows import prepare, scoring
 from tests.helpers import (
     LESIONS,
     assert_same_run,
@@ -158,15 +152,3 @@ def test_a_decoder_on_cached_features_predicts_what_it_scored(masked, tmp_path):
     assert [answer.severity_percent for answer in answers] == pytest.approx(
         [float(row["severity_percent"]) for row in rows], abs=0.2
     )
-
-
-def test_the_bias_makes_the_lesions_area_that_of_the_masks(masked, measurer):
-    model, settings = cdnet.load(measurer).model, config.of_run(measurer)
-    data = dataset.split(prepare.load_data(settings)[1], settings.data)
-    variables = jax.tree.map(np.array, model.variables)
-    variables["params"]["classifier"]["bias"][2] -= 1.5
-    runner = scoring.runner(dataclasses.replace(model, variables=variables), data, Devices())
-    task = model.task.calibrate(data, runner)
-    assert task.lesion_bias == pytest.approx(model.task.lesion_bias + 1.5, abs=0.01)
-    _, found, true = task.score(data, "train", runner).metrics["pixels"]["lesions"]
-    assert found == pytest.approx(true, rel=0.05)

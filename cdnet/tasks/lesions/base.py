@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Array
@@ -17,7 +17,6 @@ from cdnet.data.photos import decode
 from cdnet.data.photos.packs import Column
 from cdnet.data.sources.hints import Hints
 from cdnet.evaluation import agreement
-from cdnet.inference.familiarity import take_in_turn
 from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
 from cdnet.models.heads.base import Head
@@ -31,8 +30,6 @@ from cdnet.tasks.base import Measure, Metrics, PhotoScore, Row, Scores, Shape, T
 from cdnet.tasks.lesions import leaves, metrics, report, training
 from cdnet.training.step import Values
 
-CALIBRATION_PHOTOS = 60  # Training photos make up for any that val lacks.
-MAX_BIAS = 3
 MASK_MEASURES = (
     Measure("mean_dice", "Mean Dice", decimal),
     Measure("dice", "Pooled Dice", decimal),
@@ -43,8 +40,6 @@ MASK_MEASURES = (
 @dataclasses.dataclass(frozen=True)
 class LesionTask(Task):
     """Classifies each pixel. The classes are background, perhaps leaf, and the kinds of lesion."""
-
-    lesion_bias: float = dataclasses.field(default=0.0, kw_only=True)  # Added to their logits.
 
     quantity: ClassVar[metrics.Quantity]  # What the model's figure for a photo is.
     training_metrics: ClassVar[tuple[str, ...]] = ("loss", "dice")
@@ -61,11 +56,6 @@ class LesionTask(Task):
         """The value that each of the network's classes has in a mask."""
         others = [BACKGROUND, LEAF][: len(self.class_names) - len(self.kinds)]
         return [*others, *range(LESION, LESION + len(self.kinds))]
-
-    @property
-    def biases(self) -> np.ndarray:
-        """What is added to the logit of each of the network's classes."""
-        return np.where(np.array(self.numbers) >= LESION, self.lesion_bias, 0).astype(np.float32)
 
     @classmethod
     def hints(cls, hints: Hints) -> Hints:
@@ -113,25 +103,6 @@ class LesionTask(Task):
         dice = float(agreement.dice(counts))
         return {"loss": float(np.mean(entropies)) + 1 - dice, "dice": dice}
 
-    def calibrate(self, data: Dataset, run_model: Runner) -> Self:
-        """Chooses the bias with which the model finds as much lesion as the masks have.
-
-        Small batches of windows leave a network that finds up to a fifth too little, or too much.
-        """
-        photos = [*data.split("val"), *take_in_turn(data, data.split("train"), CALIBRATION_PHOTOS)]
-        photos, margins, area, kinds = photos[:CALIBRATION_PHOTOS], [], 0.0, len(self.kinds)
-        for photo, result in zip(photos, run_model(photos), strict=True):
-            shares = cached_masks(data, [photo])[np.arange(1)][0, ::2, ::2]
-            is_counted = shares.sum(-1) > 127
-            logits = result.logits[::2, ::2][is_counted]
-            margins.append(logits[:, -kinds:].max(-1) - logits[:, :-kinds].max(-1))
-            area += shares[is_counted][:, LESION:].sum() / 255
-        every = np.concatenate(margins)
-        bias = -np.quantile(every, max(1 - area / len(every), 0)) if area else 0
-        return dataclasses.replace(
-            self, lesion_bias=round(float(np.clip(bias, -MAX_BIAS, MAX_BIAS)), 3)
-        )
-
     def segment(self, result: Result, photo_shape: Shape, shape: Sequence[int] = ()) -> Mask:
         """Returns the model's mask of a photo: at the network's scale, or in this shape."""
         logits = unpadded(result, photo_shape)
@@ -139,7 +110,7 @@ class LesionTask(Task):
         mask, best = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
         for index, number in enumerate(self.numbers[1:], start=1):
             lead = np.subtract(logits[..., index], logits[..., BACKGROUND], dtype=np.float32)
-            lead = pictures.resized(lead + self.biases[index], shape)
+            lead = pictures.resized(lead, shape)
             mask[lead > best] = number
             np.maximum(best, lead, out=best)
         if result.leaf is None:

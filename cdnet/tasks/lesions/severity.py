@@ -127,8 +127,7 @@ class Segmentation(LesionTask):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         scale = Scale(**stored["scale"]) if stored.get("scale") else None
-        bias = stored.get("lesion_bias", 0.0)
-        return cls(stored["class_names"], stored["severity_edges"], scale, lesion_bias=bias)
+        return cls(stored["class_names"], stored["severity_edges"], scale)
 
     def with_settings(self, config: ConfigDict) -> Self:
         return dataclasses.replace(self, severity_edges=[config.severity[g] for g in GRADES[1:]])
@@ -210,7 +209,7 @@ class Segmentation(LesionTask):
 
     def confidences(self, result: Result, photo_shape: Shape) -> Float[np.ndarray, "row column"]:
         """Returns the probability of the likeliest class, in every fourth row and column."""
-        return softmax(unpadded(result, photo_shape)[::4, ::4] + self.biases).max(-1)
+        return softmax(unpadded(result, photo_shape)[::4, ::4].astype(np.float32)).max(-1)
 
     def percentages(self, pixels: Mask) -> tuple[float, dict[str, float]]:
         """Returns the lesions' share of these pixels, and each kind's if there are several."""
@@ -287,7 +286,7 @@ class Segmentation(LesionTask):
         )
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
-        return {"probabilities": jax.nn.softmax(result.logits + self.biases)}
+        return {"probabilities": jax.nn.softmax(result.logits)}
 
 
 def is_blank(photo: Decoded) -> bool:

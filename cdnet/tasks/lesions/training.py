@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
@@ -13,7 +14,7 @@ from cdnet.runtime.errors import UserError
 from cdnet.runtime.keys import FRACTION, Key, between
 from cdnet.training.step import Values
 
-BLANK_SHARE = 1 / 32  # This share of the training windows is replaced by a plain colour.
+BLANK_EVERY = 8  # One window in this many has a quarter of it replaced by a plain colour.
 KEYS = {
     "augment.window": Key(
         0.5, "The side of the training windows, as a fraction of the image's", between(0.1, 1)
@@ -40,15 +41,17 @@ def check_config(config: ConfigDict) -> None:
 
 def augment(batch: Batch, key: Array, config: ConfigDict) -> Batch:
     """Cuts a random window from each photo. "mask" becomes each class's share of a pixel."""
-    warp_key, choice_key, colour_key = jax.random.split(key, 3)
+    warp_key, jitter_key, colour_key = jax.random.split(key, 3)
     settings, side = config.augment, decoder.STRIDE * _cells_in_a_window(config)
     pixels, shares = Augmentation.from_config(settings).windows(
         batch["inputs"], batch["mask"], side, warp_key, settings.on_lesions
     )
     if settings.colour:
-        pixels = recolour(pixels, settings.colour, jax.random.fold_in(key, 3))
-    # A few windows become blank, so that the model takes no plain colour for a leaf.
-    blank = jax.random.bernoulli(choice_key, BLANK_SHARE, (len(pixels), 1, 1, 1))
+        pixels = recolour(pixels, settings.colour, jitter_key)
+    # Blank corners teach that no plain colour is a leaf. Each batch has the same share of them, as
+    # rare blank windows would skew batch norm's running statistics, and shrink the lesions.
+    window, row, column, _ = np.ogrid[: len(pixels), :side, :side, :1]
+    blank = (window % BLANK_EVERY == 0) & (row < side // 2) & (column < side // 2)
     # The range overshoots, so that pure black and pure white occur.
     colours = jax.random.uniform(colour_key, (len(pixels), 1, 1, 3), minval=-32, maxval=287)
     return batch | {
