@@ -140,11 +140,11 @@ SMALL_WINDOWS = Recipe(
     {
         "augment.window": 0.375,
         "augment.on_lesions": 0.5,
-        "augment.colour": 0.15,
+        "augment.colour": 0.1,
         "train.optimizer": "muon",
         "train.learning_rate": 5e-3,
     },
-    epochs=16,
+    epochs=20,
     least_steps=600,
 )
 MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
