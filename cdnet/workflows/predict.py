@@ -87,28 +87,34 @@ def predict(
     for line in task.advice(options):
         log.info("%s", line)
     answers = Answers([], task, options, manifest)
-
-    def rows() -> Iterator[Row]:
-        found: dict[str, Answer] = {}
-        for answer in _reported(stream, loaded, distinct, pictures):
-            found[answer.image] = answer
-            while len(answers) < len(names) and names[len(answers)] in found:
-                answers.append(found[names[len(answers)]])
-                yield from answers.rows_of(len(answers) - 1)
-
+    reported = _reported(stream, loaded, distinct, pictures)
     with output as file:
-        tables.stream(file, answers.columns, rows())
+        tables.stream(file, answers.columns, _rows(reported, names, answers))
     if summary := answers.summary():
         with summary_output as file:
             file.write("\r\n" if file is out else "")
             tables.stream(file, list(summary[0]), summary)
-        if pooled := sum((answer.leaf_count or 0) > 1 and not per_leaf for answer in answers):
-            log.warning(
-                "Photos that pool several leaves: %d. The summary counts each once; for the "
-                "incidence among leaves, give --per-leaf.",
-                pooled,
-            )
+        _warn_of_pooled_leaves(answers)
     return answers
+
+
+def _rows(stream: Iterator[Answer], names: Sequence[str], answers: Answers) -> Iterator[Row]:
+    """Fills `answers` with one for each name, some of which may recur, and yields their rows."""
+    found: dict[str, Answer] = {}
+    for answer in stream:
+        found[answer.image] = answer
+        while len(answers) < len(names) and names[len(answers)] in found:
+            answers.append(found[names[len(answers)]])
+            yield from answers.rows_of(len(answers) - 1)
+
+
+def _warn_of_pooled_leaves(answers: Answers) -> None:
+    if pooled := sum((answer.leaf_count or 0) > 1 and not answer.leaves for answer in answers):
+        log.warning(
+            "Photos that pool several leaves: %d. The summary counts each once; for the incidence "
+            "among leaves, give --per-leaf.",
+            pooled,
+        )
 
 
 def _listed(places: Sequence[str], by: str | Sequence[str]) -> tuple[PhotoList | None, list[str]]:
