@@ -10,7 +10,7 @@ test: .venv-dev/installed
 	JAX_PLATFORMS=cpu .venv-dev/bin/pytest -n 2 --dist loadfile -m "not slow"
 
 test-slow: .venv-dev/installed
-	JAX_PLATFORMS=cpu .venv-dev/bin/pytest -m slow
+	JAX_PLATFORMS=cpu .venv-dev/bin/pytest -n 2 --dist loadfile -m slow
 
 # These two install nothing, so that they run offline. PYTHON must have what they need.
 test-gpu:

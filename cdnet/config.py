@@ -225,7 +225,7 @@ def _check_network(config: ConfigDict) -> None:
         raise UserError(f"data.image_size must be at least {spec.min_size} for {model.backbone}.")
     if config.train.freeze_backbone and len(architecture.strides) > 1:
         raise UserError(
-            f"Under the {model.head} head, only DINOv2 can be frozen, and not {model.backbone}."
+            f"Under the {model.head} head, only ViT and DINOv2 can be frozen, not {model.backbone}."
         )
     if config.train.tuned_blocks > blocks:
         raise UserError(f"train.tuned_blocks can be at most {blocks} for {model.backbone}.")

@@ -79,14 +79,14 @@ def test_text_takes_the_keys_type(key, text, value):
         ({"model.head": "lesions", "model.ssr": False}, "needs model.head=mfa\\."),
         (
             {"model.head": "lesions", "train.freeze_backbone": True},
-            "only DINOv2 can be frozen",
+            "only ViT and DINOv2 can be frozen",
         ),
         (
             {"model.head": "lesions", "data.grades": "a"},
             "model.head=linear or attention or mfa or channel_spatial",
         ),
         ({"model.head": "channel_spatial", "train.backbone_rate": 0.5}, "mfa or lesions"),
-        ({"model.head": "lesions", "model.backbone": "timm/vit_tiny_patch16_224"}, "strides"),
+        ({"model.head": "lesions", "model.backbone": "timm/convnext_atto"}, "strides"),
         ({"train.optimizer": "muon", "train.freeze_backbone": True}, "Muon updates only the"),
         ({"data.mask_colours": "red"}, "needs model.head=channel_spatial or lesions"),
         ({"severity.mild": 1}, "needs model.head=lesions"),

@@ -1,12 +1,11 @@
-"""Lesion masks from a classifier that never learnt from masks.
+"""Lesion masks from a classifier's spatial attention, as the channel–spatial paper makes them.
 
-The channel–spatial paper cuts them from its spatial attention. The other candidates are the class
-activation map, and that map refined by colour.
+They are then refined by colour, if that makes them better.
 """
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -19,80 +18,83 @@ from cdnet.data.photos.decode import Pixels
 from cdnet.evaluation import agreement
 from cdnet.inference.forward import Result
 from cdnet.inference.runner import Runner
-from cdnet.models.layers import EVIDENCE
 from cdnet.report.pictures import resized
 
 MIN_DICE = 0.3  # With a lower Dice on val, no mask is written.
-BY_COLOUR = "Class evidence by colour"
 COLOUR_BINS = 32  # Along each axis of CIELAB.
-
-IsHealthy = Callable[[Result], bool]
+COLOUR_BLUR = (2, 0.5, 0.5)  # In bins. Lightness says least about a lesion.
 
 
 @dataclasses.dataclass(frozen=True)
 class AttentionMask:
-    """The rule that a pixel is lesion wherever one map reaches a threshold."""
+    """The rule that a pixel is lesion wherever one attention map reaches a threshold.
+
+    With a `colour_share`, a pixel is instead lesion if that share of its colour's pixels reach it.
+    """
 
     source: str
     threshold: float
+    colour_share: float | None = None
     fitted_dice: float | None = None  # On the masks that chose it. Format 1 did not store it.
 
     @classmethod
     def fit(
-        cls, data: Dataset, photos: Sequence[Photo], run_model: Runner, is_healthy: IsHealthy
+        cls, data: Dataset, photos: Sequence[Photo], run_model: Runner
     ) -> "AttentionMask | None":
         """Returns the rule with the best Dice on these photos' masks, or None if they have none."""
-        photos = [photo for photo in photos if photo.mask]
-        counts: dict[str, Any] = collections.defaultdict(int)
-        for photo, result in zip(photos, run_model(photos, explain=True), strict=True):
-            true, pixels = data.mask(photo), data.cache.unpadded(photo.name)
-            counted = true != masks.VOID
-            for name in (*result.attention, "Mean", EVIDENCE, BY_COLOUR):
-                levels = resized(_levels(name, result, pixels, is_healthy), true.shape)
-                counts[name] += agreement.overlap_by_threshold(
-                    levels[counted], true[counted] >= masks.LESION
-                )
-        if not counts:
+        if not (photos := [photo for photo in photos if photo.mask]):
             return None
+        counts: dict[str, Any] = collections.defaultdict(int)
+        for photo, result in zip(photos, run_model(photos), strict=True):
+            true = data.mask(photo)
+            for name, levels in _candidates(result).items():
+                counts[name] += _overlaps(levels, true)
         source = max(counts, key=lambda name: agreement.dice(counts[name]).max())
-        dice = agreement.dice(counts[source])
-        return cls(source, int(dice.argmax()) / agreement.LEVELS, float(dice.max()))
+        threshold, dice = _best(counts[source])
+        rule, by_colour = cls(source, threshold, fitted_dice=dice), np.zeros_like(counts[source])
+        for photo, result in zip(photos, run_model(photos), strict=True):
+            shares = rule._colour_shares(result, data.cache.unpadded(photo.name))
+            by_colour += _overlaps(shares, data.mask(photo))
+        share, refined_dice = _best(by_colour)
+        return cls(source, threshold, share, refined_dice) if refined_dice > dice else rule
 
     @property
     def is_useful(self) -> bool:
         return self.fitted_dice is None or self.fitted_dice >= MIN_DICE
 
-    def lesions(
-        self, result: Result, pixels: Pixels, shape: tuple[int, ...], is_healthy: IsHealthy
-    ) -> masks.Region:
-        """Returns which pixels are lesion, in a mask of this height and width."""
-        return resized(_levels(self.source, result, pixels, is_healthy), shape) >= self.threshold
+    def lesions(self, result: Result, pixels: Pixels, shape: tuple[int, ...]) -> masks.Region:
+        """Returns which pixels are lesion, at this shape. `pixels` are the model's input."""
+        if self.colour_share is None:
+            return resized(_candidates(result)[self.source], shape) >= self.threshold
+        return resized(self._colour_shares(result, pixels), shape) >= self.colour_share
+
+    def _colour_shares(self, result: Result, pixels: Pixels) -> np.ndarray:
+        """Gives each pixel the share of its colour's pixels that reach the threshold."""
+        from scipy.ndimage import gaussian_filter  # It is slow to import.
+
+        marked = resized(_candidates(result)[self.source], pixels.shape) >= self.threshold
+        lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab) // (256 // COLOUR_BINS)
+        bins = np.ravel_multi_index(tuple(lab.reshape(-1, 3).T), shape := (COLOUR_BINS,) * 3)
+        found, count = (
+            gaussian_filter(np.bincount(bins, each, np.prod(shape)).reshape(shape), COLOUR_BLUR)
+            for each in (marked.ravel(), np.ones(marked.size))
+        )
+        return (found / (count + 1e-9)).ravel()[bins].reshape(marked.shape)
 
 
-def _levels(source: str, result: Result, pixels: Pixels, is_healthy: IsHealthy) -> np.ndarray:
-    """Returns the map of this name, with values from 0 to 1. `pixels` are the network's input."""
-    if source in result.attention:
-        return result.attention[source]
-    if source == "Mean":
-        maps = list(result.attention.values())
-        return np.mean([resized(each, maps[0].shape) for each in maps], axis=0)
-    if is_healthy(result):
-        return np.zeros((1, 1))
-    evidence = np.maximum(resized(result.evidence[EVIDENCE][0], pixels.shape), 0)
-    evidence /= evidence.max() or 1
-    return evidence if source == EVIDENCE else _by_colour(evidence, pixels)
+def _candidates(result: Result) -> dict[str, np.ndarray]:
+    """Returns the maps that a rule can use: each stage's attention, and the mean of those."""
+    maps = list(result.attention.values())
+    return result.attention | {"Mean": np.mean([resized(m, maps[0].shape) for m in maps], axis=0)}
 
 
-def _by_colour(evidence: np.ndarray, pixels: Pixels) -> np.ndarray:
-    """Gives each pixel the mean evidence of its colour, which spreads a coarse map to its edges."""
-    from scipy.ndimage import gaussian_filter  # It is slow to import.
+def _overlaps(levels: np.ndarray, true: masks.Mask) -> agreement.Overlap:
+    counted = true != masks.VOID
+    levels = resized(levels, true.shape)
+    return agreement.overlap_by_threshold(levels[counted], true[counted] >= masks.LESION)
 
-    shape = (COLOUR_BINS,) * 3
-    lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab) // (256 // COLOUR_BINS)
-    bins = np.ravel_multi_index(tuple(lab.reshape(-1, 3).T), shape)
-    total, count = (
-        gaussian_filter(np.bincount(bins, each, np.prod(shape)).reshape(shape), (2, 0.5, 0.5))
-        for each in (evidence.ravel(), np.ones(bins.size))
-    )
-    levels = (total / (count + 1e-9)).ravel()[bins].reshape(evidence.shape)
-    return levels / (levels.max() or 1)
+
+def _best(overlaps: agreement.Overlap) -> tuple[float, float]:
+    """Returns the threshold with the best Dice, and that Dice."""
+    dice = agreement.dice(overlaps)
+    return int(dice.argmax()) / agreement.LEVELS, float(dice.max())

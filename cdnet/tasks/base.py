@@ -347,10 +347,6 @@ class Task(abc.ABC):
         """Returns what anyone who uses the answers must know."""
         return []
 
-    def without_unexported(self, photos: list[Photo]) -> list[Photo]:
-        """Returns the photos without annotations that an exported graph cannot be scored on."""
-        return photos
-
     def export_outputs(self, result: Result) -> dict[str, Array]:
         """Returns the outputs of the ONNX graph, by name."""
         return {"logits": result.logits}

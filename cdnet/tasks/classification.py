@@ -18,7 +18,6 @@ from cdnet.data.listing import NO_CLASS, Listing, Photo
 from cdnet.data.loader import Batch, Columns
 from cdnet.data.masks import LESION, VOID
 from cdnet.data.photos.decode import Decoded, Pixels
-from cdnet.data.sources import vocabulary
 from cdnet.data.sources.hints import Hints
 from cdnet.evaluation import agreement, confidence, metrics
 from cdnet.inference.forward import Result
@@ -117,11 +116,8 @@ class Classification(LabelTask):
         temperature = None
         if photos := self.calibration_photos(data):
             temperature = confidence.temperature(*self._logits_and_labels(photos, run_model))
-        rule = AttentionMask.fit(data, data.split("val"), run_model, self._is_healthy)
+        rule = AttentionMask.fit(data, data.split("val"), run_model)
         return dataclasses.replace(self, temperature=temperature, attention_mask=rule)
-
-    def _is_healthy(self, result: Result) -> bool:
-        return vocabulary.is_healthy(self.class_names[result.logits.argmax()])
 
     def _logits_and_labels(self, photos: list[Photo], run_model: Runner) -> tuple[np.ndarray, ...]:
         logits = np.stack([result.logits for result in run_model(photos)])
@@ -142,15 +138,12 @@ class Classification(LabelTask):
         return super().evaluation_photos(photos) if self.attention_mask else photos
 
     def calibrate_for_evaluation(self, data: Dataset, run_model: Runner) -> Self:
-        rule = self.attention_mask or AttentionMask.fit(
-            data, data.split("train"), run_model, self._is_healthy
-        )
+        rule = self.attention_mask or AttentionMask.fit(data, data.split("train"), run_model)
         return dataclasses.replace(self, attention_mask=rule)
 
     def score(self, data: Dataset, split: str, run_model: Runner) -> Scores:
         photos, rows, overlaps = data.split(split), [], []
-        has_masks = self.attention_mask and any(photo.mask for photo in photos)
-        results = run_model(photos, explain=True) if has_masks else run_model(photos)
+        results = run_model(photos)
         for photo, original, result in zip(photos, data.originals(photos), results, strict=True):
             answer = self.answer(photo.name, result, None, Options())
             probabilities = self._probabilities(result).tolist()
@@ -163,7 +156,7 @@ class Classification(LabelTask):
             rows.append(vars(answer) | vars(photo) | facts)
             if photo.mask and self.attention_mask:
                 true, pixels = data.mask(photo), data.cache.unpadded(photo.name)
-                found = self.attention_mask.lesions(result, pixels, true.shape, self._is_healthy)
+                found = self.attention_mask.lesions(result, pixels, true.shape)
                 overlaps.append(
                     agreement.overlap(found[true != VOID], true[true != VOID] >= LESION)
                 )
@@ -292,7 +285,7 @@ class Classification(LabelTask):
     def masks(self, result: Result, photo: Decoded) -> dict[str, Image.Image]:
         if not (self.attention_mask and self.attention_mask.is_useful):
             return {}
-        lesions = self.attention_mask.lesions(result, *photo, self._is_healthy)
+        lesions = self.attention_mask.lesions(result, *photo)
         return {"mask": pictures.mask(lesions * np.uint8(LESION))}
 
     def columns(self, options: Options) -> list[str]:
@@ -319,9 +312,6 @@ class Classification(LabelTask):
             f"{super().page_legend} The grades ({', '.join(self.grades.names)}) were learnt from "
             "the training photos' grades, and are not measured."
         )
-
-    def without_unexported(self, photos: list[Photo]) -> list[Photo]:
-        return [dataclasses.replace(photo, mask="") for photo in photos]
 
     def export_outputs(self, result: Result) -> dict[str, Array]:
         named = {"probabilities": jax.nn.softmax(result.logits / (self.temperature or 1))}

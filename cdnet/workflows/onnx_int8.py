@@ -106,7 +106,6 @@ def measure(model: Model, graph: onnx.ModelProto, data: Dataset) -> tuple[Cost, 
     """Returns what quantising has cost, and corrections for the graph's familiarity scores."""
     model.task.check_comparable()
     split = "val" if data.split("val") else "train"
-    data = data.with_photos(model.task.without_unexported(data.photos))
     if split == "train":
         data = data.with_photos(
             familiarity.take_in_turn(data, data.split(split), TRAINING_PHOTOS_SCORED)

@@ -73,10 +73,9 @@ def predict(
             "memory, use the model's own predict."
         )
     pictures = paths.output_folder(explain, "--explain") if explain else None
+    output, loaded = _output(out), predictor.load(model, precision=precision)
     manifest, names = _listed(list(map(paths.as_text, places)), by)
-    output, summary_output = _output(out), _summary_output(out, manifest)
-    loaded = predictor.load(model, precision=precision)
-    task = loaded.model.task
+    summary_output, task = _summary_output(out, manifest), loaded.model.task
     settings: dict[str, Any] = vars(options) | {"leaf_area": leaf_area}
     if top > 1 and task.columns(options) == task.columns(dataclasses.replace(options, top=1)):
         raise UserError(f"--top would not be used: this model's task is {task.name}.")

@@ -44,7 +44,7 @@ def choose(config: ConfigDict, data: Dataset) -> ConfigDict:
 def _have_plain_backgrounds(data: Dataset, photos: Sequence[Photo]) -> bool:
     sample = take_in_turn(data, photos, PLAIN_SAMPLE)
     plain_ones = sum(plain.leaves(data.cache.unpadded(photo.name)).any() for photo in sample)
-    return plain_ones > PLAIN_SHARE * len(sample)
+    return bool(plain_ones > PLAIN_SHARE * len(sample))
 
 
 def resume(config: ConfigDict, stored: dict[str, Any]) -> ConfigDict:

@@ -60,8 +60,7 @@ class LesionDecoder(Head):
 
     @nn.nowrap
     def for_backbone(self, backbone: BackboneSpec) -> Self:
-        is_transformer = backbone.has_class_token and not backbone.fixed_size
-        return self.clone(patch=max(backbone.strides)) if is_transformer else self
+        return self.clone(patch=max(backbone.strides)) if backbone.has_class_token else self
 
     @property
     def strides(self) -> tuple[int, ...]:
