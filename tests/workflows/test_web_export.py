@@ -164,13 +164,14 @@ def test_answers_and_heat_maps_are_predicts(run, site, browser):
     )
 
 
-def assert_same_picture(page, button, wanted, photo):
+def assert_same_picture(page, button, wanted, photo, where=...):
     """The newest result's picture differs from the plain photo as cdnet's own does."""
     page.locator("article").first.click()
     page.get_by_role("button", name=button, exact=True).click()
     source = base64.b64decode(page.get_attribute("#viewer img", "src").partition(",")[2])
     found, plain = (np.asarray(Image.open(io.BytesIO(x)), float) for x in (source, photo))
-    assert np.abs(found - wanted).mean() < 0.4 * np.abs(plain - wanted).mean()
+    limit = 0.4 * np.abs(plain - wanted)[where].mean()
+    assert max(np.abs(found - wanted)[part].mean() for part in (where, ...)) < limit
 
 
 def test_photos_are_decoded_as_cdnet_does(site, browser):
@@ -261,8 +262,10 @@ def test_a_model_of_several_kinds_of_lesion_alone(two_kinds, masked, tmp_path, b
     with hosting(cdnet.export(model, tmp_path, format="web").page.parent) as (url, _):
         page = open_page(browser, url)
         assert_as_predict(answers(page, photos), model, photos, 0.1)
-        overlay = model.predict(photos[-1], explain=True)[0].pictures["overlay"]
-        assert_same_picture(page, "Lesions", overlay, photos[-1])
+        made = model.predict(photos[-1], explain=True)[0].pictures
+        # Nothing is dimmed, so over the whole photo the lesions would be lost in JPEG's noise.
+        lesions = np.asarray(made["mask"]) > 0
+        assert_same_picture(page, "Lesions", made["overlay"], photos[-1], lesions)
 
 
 def test_a_damaged_model_on_the_host_gives_no_answers(site, tmp_path, browser):
