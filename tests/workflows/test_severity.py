@@ -142,6 +142,7 @@ def test_grades_are_learnt_from_a_severity_column(leaves, tmp_path):
 @pytest.mark.slow
 def test_a_decoder_on_cached_features_predicts_what_it_scored(masked, tmp_path):
     settings = {"model.backbone": "dinov2_small", "data.image_size": 64, "train.epochs": 30}
+    settings["augment.window"] = 1.0  # At this size, half would be only two cells.
     run = cdnet.train(
         "lesions", masked, tmp_path, settings=settings | {"train.learning_rate": 0.01}
     )
