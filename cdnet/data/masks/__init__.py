@@ -9,8 +9,3 @@ CLASSES = ("background", "leaf", "lesion")
 
 Mask = UInt8[np.ndarray, "height width"]  # Each pixel is one of the numbers above.
 Region = Bool[np.ndarray, "height width"]
-
-
-def lesions(mask: Mask) -> Region:
-    """Returns which pixels are lesions of any kind."""
-    return (mask >= LESION) & (mask != VOID)

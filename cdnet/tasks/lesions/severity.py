@@ -301,4 +301,5 @@ def means(rows: Sequence[Row], columns: Iterable[str]) -> Row:
 
 
 def kinds_in_words(answer: Answer) -> list[str]:
+    """Returns the share of each kind of lesion, as the page shows it."""
     return [f"{kind}: {share:.1f}%" for kind, share in answer.percent_by_kind.items()]
